@@ -13,6 +13,7 @@ from antiphon.stages.decoder.norm import Norm
 from antiphon.stages.decoder.rotary import rotary_table
 from antiphon.stages.decoder.sampling import CANDIDATES, controls, sample
 from antiphon.stages.placement import CPU, Placement
+from antiphon.stages.qwen2_5_omni import bigvgan
 from antiphon.stages.speech_layers.causal import Snake
 from antiphon.stages.weights import Weights
 
@@ -171,3 +172,14 @@ def test_snake(place):
     twin, signal = Snake(Weights(CPU, torch.Generator()), 24), noise(3, 50, 24)
     given = (tensor.to(place.device, place.dtype) for tensor in (signal, twin._frequency, twin._gain))
     torch.testing.assert_close(snake.snake(*given).float().cpu(), twin(signal, None), atol=0.03, rtol=0.01)
+
+
+def test_oversampled_snake(place):
+    twin, signal = bigvgan._Activation(NamedNoise(CPU, torch.Generator()), 3), noise(3, 3, 300)
+    bounds = torch.tensor([[0, 300], [24, 281], [7, 8]])
+    given = (
+        tensor.to(place.device) for tensor in (signal, bounds, twin._down[0, 0], twin._frequency, twin._gain)
+    )
+    torch.testing.assert_close(
+        snake.oversampled_snake(*given).cpu(), twin(signal, bigvgan._Span(bounds, 300))
+    )

@@ -5,12 +5,14 @@ Each row of a batch has its own span of real frames, and gives what it would giv
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from antiphon.stages.decoder.kernels import run_on
 from antiphon.stages.weights import Weights
 
 _TAPS = 12  # of the filter that keeps the activations from aliasing
@@ -21,14 +23,22 @@ class _Span:
     """Where the rows' signals lie, at one rate: from `bounds[:, 0]` up to `bounds[:, 1]`."""
 
     def __init__(self, bounds: Tensor, length: int) -> None:
-        def nearest(rate: int, before: int, after: int) -> Tensor:
-            places = torch.arange(-before, rate * length + after, device=bounds.device)
-            return places.clamp(rate * bounds[:, :1], rate * bounds[:, 1:] - 1)[:, None]
+        self.bounds, self._length = bounds, length
+        self.inside = self._nearest(1, 0, 0) == torch.arange(length, device=bounds.device)
 
-        self.inside = nearest(1, 0, 0) == torch.arange(length, device=bounds.device)
-        # For padding with the values at the ends, before the filter up and the filter down.
-        self.padded = nearest(1, _TAPS // 2 - 1, _TAPS // 2 - 1)
-        self.doubled = nearest(2, _TAPS // 2 - 1, _TAPS // 2)
+    @cached_property
+    def padded(self) -> Tensor:
+        """For padding with the values at the ends, before the filter up."""
+        return self._nearest(1, _TAPS // 2 - 1, _TAPS // 2 - 1)
+
+    @cached_property
+    def doubled(self) -> Tensor:
+        """Likewise before the filter down."""
+        return self._nearest(2, _TAPS // 2 - 1, _TAPS // 2)
+
+    def _nearest(self, rate: int, before: int, after: int) -> Tensor:
+        places = torch.arange(-before, rate * self._length + after, device=self.bounds.device)
+        return places.clamp(rate * self.bounds[:, :1], rate * self.bounds[:, 1:] - 1)[:, None]
 
 
 def _low_pass() -> Tensor:
@@ -49,6 +59,11 @@ class _Activation:
         self._up = 2 * self._down
 
     def __call__(self, signal: Tensor, span: _Span) -> Tensor:
+        if run_on(signal.device):
+            from antiphon.stages.decoder.kernels.snake import oversampled_snake
+
+            with torch.cuda.device_of(signal):
+                return oversampled_snake(signal, span.bounds, self._down[0, 0], self._frequency, self._gain)
         channels = signal.shape[1]
         signal = signal.gather(2, span.padded.expand(-1, channels, -1))
         signal = functional.conv_transpose1d(signal, self._up, None, 2, 3 * (_TAPS // 2 - 1), groups=channels)
