@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from antiphon.stages.minicpm_o.flow_encoder import FlowEncoder
-from antiphon.stages.minicpm_o.flow_memory import CELLS, CHUNK, FRAMES_PER_CODE, Convolution, Past, Slots
+from antiphon.stages.minicpm_o.flow_memory import CELLS, FRAMES_PER_CODE, LOOK_AHEAD, Convolution, Past, Slots
 from antiphon.stages.minicpm_o.layers import fixed_noise
 from antiphon.stages.omni.layers import LayerNorm
 from antiphon.stages.placement import Placement
@@ -114,15 +114,15 @@ class Flow:
     ) -> Tensor:
         """[rows, frames, bins] for a chunk of codes. To prime a slot, `voice` is their true spectrogram."""
         dtype = self.placement.dtype
-        advance = CHUNK * FRAMES_PER_CODE if voice is None else voice.shape[1]
-        by_code = Past(slots, code_cells, advance // FRAMES_PER_CODE)
-        rough = self._encoder(codes, by_code, Past(slots, frame_cells, advance))
+        frames = (codes.shape[1] - LOOK_AHEAD) * FRAMES_PER_CODE
+        by_code = Past.of(slots, code_cells, frames // FRAMES_PER_CODE)
+        rough = self._encoder(codes, by_code, Past.of(slots, frame_cells, frames))
         speakers = self._speaker(functional.normalize(speakers).to(dtype))[:, None].expand_as(rough)
         given = torch.cat(
             [rough, speakers, torch.zeros_like(rough) if voice is None else voice.to(dtype)], -1
         )
         return self._refine(
-            torch.stack([given, torch.zeros_like(given)], 2), Past(slots, estimate_cells, advance)
+            torch.stack([given, torch.zeros_like(given)], 2), Past.of(slots, estimate_cells, frames)
         )
 
     def _refine(self, conditions: Tensor, past: Past) -> Tensor:

@@ -48,7 +48,13 @@ class Past(NamedTuple):
 
     slots: Tensor  # [rows]
     cells: Tensor  # [rows, keys]: what attention sees, in order and ending with the step's own; -1 is padding
-    advance: int  # how many of the step's positions the next step follows
+    rows: Tensor  # [rows, 1]: their numbers
+    ends: Tensor  # [rows, longest tail]: counts on from how many of the step's positions are not padding
+
+    @classmethod
+    def of(cls, slots: Tensor, cells: Tensor, positions: int) -> "Past":
+        rows, tail = (torch.arange(n, device=cells.device) for n in (len(cells), 2 * FRAMES_PER_CODE))
+        return cls(slots, cells, rows[:, None], (cells[:, -positions:] >= 0).sum(1, keepdim=True) + tail)
 
     def recall(self, memory: Tensor, new: Tensor) -> Tensor:
         """Store the step's [rows, positions, ...] in [slots, CELLS, ...], and return all that it sees."""
@@ -79,7 +85,7 @@ class Convolution:
     def following(self, tails: Tensor, inputs: Tensor, past: Past) -> Tensor:
         """Causal, going on from the inputs that `tails` has kept for each slot."""
         joined = torch.cat([tails[past.slots], inputs], 1)
-        tails[past.slots] = joined[:, past.advance : past.advance + self._kernel - 1]
+        tails[past.slots] = joined[past.rows, past.ends[:, : self._kernel - 1]]
         return self(joined)
 
 

@@ -54,6 +54,11 @@ class VocoderJob(Job):
         self.source: Tensor | None = None
         self.samples: Samples | None = None
 
+    @property
+    def chunk(self) -> int:
+        """How many codes the next chunk has, unless it is the last. Never more than CHUNK."""
+        return CHUNK
+
 
 class Vocoder(Stage[VocoderJob, Samples]):
     name = "vocoder"
@@ -93,7 +98,7 @@ class Vocoder(Stage[VocoderJob, Samples]):
         if job.slot is None:
             kept_for_callers = self.slots // 4 if job.ticket.priority is Priority.OFFLINE else 0
             return bool(job.imprint.items) and len(self._free) > kept_for_callers
-        return job.codes.ended or len(job.codes.items) >= job.done + CHUNK
+        return job.codes.ended or len(job.codes.items) >= job.done + job.chunk
 
     def gather(self, jobs: list[VocoderJob]) -> list[VocoderJob]:
         return (
@@ -149,9 +154,10 @@ class Vocoder(Stage[VocoderJob, Samples]):
         return slot, trail.after(count)
 
     def _next_chunk(self, job: VocoderJob) -> list[int]:
-        codes = (self._silence + job.codes.items)[job.done :][: CHUNK + LOOK_AHEAD] if job.codes.items else []
-        job.last = len(codes) < CHUNK + LOOK_AHEAD
-        job.done += CHUNK
+        count = job.chunk
+        codes = (self._silence + job.codes.items)[job.done :][: count + LOOK_AHEAD] if job.codes.items else []
+        job.last = len(codes) < count + LOOK_AHEAD
+        job.done += count
         return codes
 
     def _spectrograms(self, chunks: dict[VocoderJob, list[int]]) -> dict[VocoderJob, Tensor]:
@@ -163,7 +169,7 @@ class Vocoder(Stage[VocoderJob, Samples]):
             assert job.slot is not None
             codes[row, : len(chunk)] = torch.tensor(chunk)
             speakers[row], slots[row] = job.imprint.items[0].speaker, job.slot
-        counts = [len(chunk) if job.last else CHUNK for job, chunk in chunks.items()]
+        counts = [len(chunk) if job.last else len(chunk) - LOOK_AHEAD for job, chunk in chunks.items()]
         trails = [job.trail for job in chunks] + [Trail(0)] * spare
         cells = lay_out(trails, counts + [CHUNK] * spare, LONGEST_CHUNK, fixed=fixed)
         mels = {}
@@ -180,7 +186,8 @@ class Vocoder(Stage[VocoderJob, Samples]):
     def _sound(self, mels: dict[VocoderJob, Tensor]) -> dict[VocoderJob, Samples]:
         batch = torch.stack(list(mels.values()))
         leads = torch.stack([batch.new_zeros(0) if job.source is None else job.source for job in mels])
-        if self._hift_graph.captures and not next(iter(mels)).last:  # a last chunk has any length
+        whole = batch.shape[1] - leads.shape[1] // FRAME == CHUNK * FRAMES_PER_CODE
+        if self._hift_graph.captures and whole:  # other chunks have any length
             rows = bucket(len(mels), _BATCH_SIZES)
             waves, sources = self._hift_graph(pad_rows(batch, rows), pad_rows(leads, rows))
         else:
