@@ -85,8 +85,9 @@ def _open(file: io.BytesIO, container: Container, rate: int) -> Any:
     import av
 
     muxer, encoder, bit_rate = _COMPRESSED[container]
-    # Ogg would hold back a second of audio, and take a random serial number.
-    options = {"flush_packets": "1", "page_duration": "20000", "fflags": "+bitexact"}
+    options = {"flush_packets": "1", "fflags": "+bitexact"}  # or Ogg would take a random serial number
+    if container == "opus":
+        options["page_duration"] = "20000"  # Ogg would hold back a second of audio
     if container == "opus" and rate not in _OPUS_RATES:
         rate = _OPUS_RATES[-1]
     output = av.open(file, "w", muxer, container_options=options)

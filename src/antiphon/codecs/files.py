@@ -105,10 +105,10 @@ def _frames(file: IO[bytes]) -> Generator[tuple[_Samples, int], None, None]:
 
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
     source: Any = _Source(file)
+    # A tag that is not UTF-8 is an error unless PyAV is told otherwise. From 19 on it neither is nor can be.
+    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        with av.open(
-            source, "r", options=options, io_open=_refuse_to_open, metadata_errors="ignore"
-        ) as media:
+        with av.open(source, "r", options=options, io_open=_refuse_to_open, **lenient) as media:
             if not media.streams.audio:
                 return
             shapes = groupby(_decode(media), lambda f: (f.format.name, f.layout.name, f.sample_rate))
