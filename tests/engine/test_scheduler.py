@@ -143,3 +143,30 @@ def test_the_stage_nearest_to_sound_goes_first():
     ticket, upstream, downstream = Ticket(Priority.LIVE, clock=lambda: 0.0), Inverter(), Inverter()
     work = [Entry(stage, Invert(ticket, Stream.of(1)), n) for n, stage in enumerate([upstream, downstream])]
     assert choose(work, 0.0, Pacing()).stage is downstream
+
+
+@pytest.mark.parametrize(("waves", "batches"), [(False, [1] * 6), (True, [3, 3])])
+async def test_a_queue_for_the_first_sound_shares_its_later_steps_in_a_wave(waves, batches):
+    scheduler, alone, together = Scheduler(Pacing(waves=waves)), Inverter(), Inverter()
+    alone.max_batch = 1
+    for _ in range(3):
+        first = scheduler.submit(alone, live(Stream.of(2)))
+        second = scheduler.submit(together, Invert(first.ticket, first.sink))
+        scheduler.submit(together, Invert(first.ticket, second.sink))
+    await scheduler.settle()
+    await scheduler.close()
+    assert together.batches == batches
+
+
+async def test_a_latecomer_does_not_hold_up_a_wave():
+    scheduler, first, second = Scheduler(Pacing(waves=True)), Inverter(), Inverter()
+    first.may_return.clear()
+    early = scheduler.submit(first, live(Stream.of(2)))
+    scheduler.submit(second, Invert(early.ticket, early.sink))
+    await asyncio.to_thread(first.stepping.wait)
+    late = scheduler.submit(first, live(Stream.of(2)))
+    scheduler.submit(second, Invert(late.ticket, late.sink))
+    first.may_return.set()
+    await scheduler.settle()
+    await scheduler.close()
+    assert second.batches == [1, 1]

@@ -19,6 +19,9 @@ class Pacing:
     lead: float = 3.0  # a live reply rests when it is this far ahead
     speculative_lead: float = 1.0
     coalesce: float = 0.5  # a resting reply still joins others' batches up to this much further
+    # Work that has queued up for its first sound goes there in step. It pays where a batch costs little
+    # more than one job does.
+    waves: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,17 +56,29 @@ def necessity(leader: Ticket, now: float, fullness: float) -> float:
     return 1.0 if leader.slack(now) < _PRESSING else min(fullness, 1.0)
 
 
+def wave_of(leader: Ticket, entries: Iterable[Entry]) -> set[Ticket]:
+    """What sets out with a ticket's first step: all the work of its kind that is ready for its own."""
+    if leader.steps or leader.wave != leader.serial or leader.priority is Priority.PREPARING:
+        return set()
+    return {
+        ticket
+        for ticket in (entry.job.ticket for entry in entries if entry.stage.ready(entry.job))
+        if not ticket.steps and (ticket.priority, ticket.patient) == (leader.priority, leader.patient)
+    }
+
+
 def choose(
     entries: Iterable[Entry], now: float, pacing: Pacing, batch_limits: Mapping[str, int] | None = None
 ) -> Choice | float | None:
     """The next step; or the seconds until resting work is due; or None when nothing is ready."""
 
-    def urgency(entry: Entry) -> tuple[float, int, int]:
+    def urgency(entry: Entry) -> tuple[float, int, int, int, int]:
         ticket = entry.job.ticket
         slack = ticket.slack(now) - pacing.margin if ticket.started else 0.0
         slack += _PATIENCE if ticket.patient else 0.0
+        # Within a wave the last catches up, to share the others' batches.
         # Within one ticket the downstream job goes first, since it is closest to making sound.
-        return slack + ticket.priority.value, ticket.serial, -entry.serial
+        return slack + ticket.priority.value, ticket.wave, ticket.steps, ticket.serial, -entry.serial
 
     ready = sorted((entry for entry in entries if entry.stage.ready(entry.job)), key=urgency)
     surpluses = [surplus(entry.job.ticket, now, pacing) for entry in ready]

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-from antiphon.engine.policy import Choice, Entry, Pacing, choose, necessity
+from antiphon.engine.policy import Choice, Entry, Pacing, choose, necessity, wave_of
 from antiphon.engine.stage import J, Job, Stage
-from antiphon.engine.tickets import Cancelled
+from antiphon.engine.tickets import Cancelled, Ticket
 from antiphon.errors import RequestError
 
 T = TypeVar("T")
@@ -144,6 +144,7 @@ class _Lane:
             return  # closing a job can end others, or start new ones
         choice = choose(self.entries, time.monotonic(), self._pacing, self._batch_limits)
         if isinstance(choice, Choice):
+            self._count_step([job.ticket for job in choice.jobs])
             await self._step(choice.stage, choice.jobs)
         elif choice is None:
             await self._changed.wait()
@@ -151,6 +152,12 @@ class _Lane:
             alarm = asyncio.get_running_loop().call_later(max(choice, _SHORTEST_REST), self._changed.set)
             await self._changed.wait()
             alarm.cancel()
+
+    def _count_step(self, tickets: list[Ticket]) -> None:
+        for ticket in wave_of(tickets[0], self.entries) if self._pacing.waves else ():
+            ticket.wave = tickets[0].wave
+        for ticket in tickets:
+            ticket.steps += 1
 
     def _tidy(self) -> bool:
         """Close the jobs that are over and run deferred actions. Returns whether there were any."""

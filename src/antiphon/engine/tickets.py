@@ -41,6 +41,8 @@ class Ticket(Watchable):
         self.patient = False  # nobody waits for its first sound, so quality and throughput come first
         self.started = False
         self.underruns = 0
+        self.wave = self.serial  # work that sets out together shares the oldest one's
+        self.steps = 0  # that it has been in
         self._clock = clock
         self.paused = False
         self._buffered = 0.0

@@ -22,7 +22,7 @@ from antiphon.stages.settings import DEFAULT_LLM, RecipeSettings, StageName
 # On a CPU the next phrase takes several tenths of a second to think of and voice.
 _CPU_PACING = Pacing(margin=0.6)
 # Less than a first chunk, so that a reply that has just begun does not hold up the next caller's.
-_GPU_FRAME_PACING = Pacing(margin=0.04)
+_GPU_FRAME_PACING = Pacing(margin=0.04, waves=True)
 
 
 async def load_recipe(settings: RecipeSettings) -> Recipe:
