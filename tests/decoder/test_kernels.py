@@ -13,13 +13,13 @@ from antiphon.stages.decoder.norm import Norm
 from antiphon.stages.decoder.rotary import rotary_table
 from antiphon.stages.decoder.sampling import CANDIDATES, controls, sample
 from antiphon.stages.placement import CPU, Placement
-from antiphon.stages.qwen2_5_omni import bigvgan
+from antiphon.stages.qwen2_5_omni import bigvgan, flow
 from antiphon.stages.speech_layers.causal import Snake
 from antiphon.stages.weights import Weights
 
 triton = pytest.importorskip("triton")
 
-from antiphon.stages.decoder.kernels import sampling, snake  # noqa: E402
+from antiphon.stages.decoder.kernels import diffusion, sampling, snake  # noqa: E402
 from antiphon.stages.decoder.kernels.backend import TritonBackend  # noqa: E402
 
 GPU = Placement(torch.device("cuda", 0), torch.bfloat16)
@@ -183,3 +183,29 @@ def test_oversampled_snake(place):
     torch.testing.assert_close(
         snake.oversampled_snake(*given).cpu(), twin(signal, bigvgan._Span(bounds, 300))
     )
+
+
+@pytest.mark.parametrize("updated", [False, True])
+def test_add_and_norm(place, updated):
+    start, update = noise(2, 5, 40) + 3, noise(2, 5, 40, seed=1)
+    gate, scale, shift = noise(3, 40, seed=2)
+    twin, hidden = flow._Hidden(start.clone()), start.to(place.device, copy=True)
+    if updated:
+        twin.add(update, gate)
+    added = (moved(update, place), gate.to(place.device)) if updated else (None, None)
+    norm = scale.to(place.device), shift.to(place.device), 1e-6, place.dtype
+    assert_close(diffusion.add_and_norm(hidden, *added, *norm), twin.normed(scale, shift, torch.float32))
+    assert_close(hidden, twin._sum)
+
+
+@pytest.mark.parametrize(("frames", "size"), [(24, 64), (4, 16)])
+def test_attention_within_blocks(place, frames, size):
+    shape = {"hidden_size": 8, "num_attention_heads": 3, "head_dim": size, "ff_mult": 1, "block_size": frames}
+    shape |= {"look_backward_layers": [], "look_ahead_layers": []}
+    twin, qkv = flow._Layer(NamedNoise(CPU, None), shape, 0, noise(1, 8)), noise(2, 3 * frames, 9 * size)
+    twin._qkv = torch.clone
+    angles = noise(2, 3, frames, 1, size // 2, 1) * torch.tensor([-1, 1])
+    turns, bias = torch.stack([angles.cos(), angles.sin()]), torch.zeros(6, 1, 1, frames)
+    bias[2, ..., 3:] = -1e4
+    given = (moved(tensor, place) for tensor in (qkv.view(6, frames, 3, 3, size), turns, bias))
+    assert_close(diffusion.attend_within_blocks(*given), twin._attend(qkv, turns, bias, None))

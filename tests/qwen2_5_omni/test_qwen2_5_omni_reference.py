@@ -132,3 +132,17 @@ async def test_qwen2_5_omni_streams_as_the_reference_decodes_if_no_layer_looks_a
     reference, codes = Reference(tmp_path / "causal", config), random_codes(110)
     chunks = await vocode(await load_omni(reference.folder), codes)
     assert relative_error(np.concatenate(chunks), reference.vocode(codes)) < EXACT
+
+
+@pytest.mark.gpu
+async def test_qwen2_5_omni_in_bf16_kernels_sounds_close_to_the_reference(load_omni, tmp_path):
+    config = tiny_config()
+    config["token2wav_config"]["dit_config"] |= {"look_ahead_layers": [], "head_dim": 16}
+    reference, utterances = Reference(tmp_path / "causal", config), [random_codes(n) for n in (37, 110)]
+    omni = await load_omni(reference.folder, "cuda")
+    streamed = await asyncio.gather(*(vocode(omni, codes) for codes in utterances))
+    pairs = zip(streamed, utterances, strict=True)
+    print(
+        errors := [relative_error(np.concatenate(chunks), reference.vocode(codes)) for chunks, codes in pairs]
+    )
+    assert max(errors) < 0.05

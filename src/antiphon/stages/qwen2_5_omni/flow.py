@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from antiphon.stages.decoder.kernels import run_on
 from antiphon.stages.qwen3_tts.speaker import SpeakerEncoder
 from antiphon.stages.weights import Weights
 
@@ -19,6 +20,28 @@ _TIMES, _GUIDANCE = 10, 0.5  # the makers' defaults
 _TIME_FEATURES = 256
 _EPSILON = 1e-6
 _UNSEEN = -1e4  # not infinite, since a block past the end of the speech sees nothing at all
+
+
+class _Hidden:
+    """[rows, frames, width] in float32. An update waits for the next norm, so that one kernel does both."""
+
+    def __init__(self, start: Tensor) -> None:
+        self._sum = start.contiguous()
+        self._update: tuple[Tensor, Tensor] | None = None
+
+    def add(self, update: Tensor, gate: Tensor) -> None:
+        self._update = update, gate
+
+    def normed(self, scale: Tensor, shift: Tensor, dtype: torch.dtype) -> Tensor:
+        update, self._update = self._update, None
+        if run_on(self._sum.device):
+            from antiphon.stages.decoder.kernels.diffusion import add_and_norm
+
+            with torch.cuda.device_of(self._sum):
+                return add_and_norm(self._sum, *(update or (None, None)), scale, shift, _EPSILON, dtype)
+        if update:
+            self._sum.addcmul_(*update)
+        return functional.layer_norm(self._sum, scale.shape, scale, shift, _EPSILON).to(dtype)
 
 
 class _Layer:
@@ -38,20 +61,22 @@ class _Layer:
         self._narrow = weights.linear("ff.ff.3", wide, width, bias=True)
         self._dtype = weights.placement.dtype
 
-    def __call__(self, hidden: Tensor, time: int, turns: Tensor, bias: Tensor, past: Tensor | None) -> Tensor:
-        """`hidden` is [rows, frames, width] in float32, and is updated in place, as is `past`."""
+    def __call__(self, hidden: _Hidden, time: int, turns: Tensor, bias: Tensor, past: Tensor | None) -> None:
+        """`past` is updated in place."""
         shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = self._modulation[time]
-        normed = functional.layer_norm(hidden, scale.shape, scale, shift, _EPSILON).to(self._dtype)
-        hidden.addcmul_(
-            gate, self._output(self._attend(normed, turns, bias, past).view(*hidden.shape[:2], -1))
-        )
-        normed = functional.layer_norm(hidden, scale.shape, mlp_scale, mlp_shift, _EPSILON).to(self._dtype)
-        return hidden.addcmul_(
-            mlp_gate, self._narrow(functional.gelu(self._widen(normed), approximate="tanh"))
-        )
+        normed = hidden.normed(scale, shift, self._dtype)
+        hidden.add(self._output(self._attend(normed, turns, bias, past).view(*normed.shape[:2], -1)), gate)
+        widened = self._widen(hidden.normed(mlp_scale, mlp_shift, self._dtype))
+        hidden.add(self._narrow(functional.gelu(widened, approximate="tanh")), mlp_gate)
 
     def _attend(self, normed: Tensor, turns: Tensor, bias: Tensor, past: Tensor | None) -> Tensor:
         heads = self._qkv(normed).view(len(normed), -1, self._block, 3, self._heads, turns.shape[-2] * 2)
+        if run_on(heads.device) and heads.itemsize == 2 and not (self.looks_back or self.looks_ahead):
+            from antiphon.stages.decoder.kernels.diffusion import HEAD_SIZES, attend_within_blocks
+
+            if heads.shape[-1] in HEAD_SIZES:
+                with torch.cuda.device_of(heads):
+                    return attend_within_blocks(heads.flatten(0, 1), turns, bias)
         pairs = heads[:, :, :, :2, 0].unflatten(-1, (-1, 2))  # it was trained with only one head rotated
         pairs.copy_(torch.addcmul(pairs * turns[0], pairs.flip(-1), turns[1]))
         own = known = heads[:, :, :, 1:]
@@ -119,15 +144,13 @@ class Flow:
         turns, biases = self._turns(spans[:, 0], noise.shape[1]), self._biases(spans, noise.shape[1])
 
         def velocity(mels: Tensor, time: int) -> Tensor:
-            hidden = (given + functional.linear(mels, self._from_mels)[:, None]).flatten(0, 1)
+            hidden = _Hidden((given + functional.linear(mels, self._from_mels)[:, None]).flatten(0, 1))
             pasts = iter(past[:, time].unbind(1))
             for layer in self._layers:
                 bias = biases[layer.looks_back, layer.looks_ahead]
-                hidden = layer(hidden, time, turns, bias, next(pasts) if layer.looks_back else None)
-            hidden = functional.layer_norm(
-                hidden, self._bias.shape, self._scale[time], self._shift[time], _EPSILON
-            )
-            guided, free = self._output(hidden).unflatten(0, (-1, 2)).unbind(1)
+                layer(hidden, time, turns, bias, next(pasts) if layer.looks_back else None)
+            normed = hidden.normed(self._scale[time], self._shift[time], torch.float32)
+            guided, free = self._output(normed).unflatten(0, (-1, 2)).unbind(1)
             return guided + (guided - free) * _GUIDANCE
 
         mels = noise
