@@ -21,8 +21,8 @@ from antiphon.stages.speech_layers.vocoder import characters_in
 
 SHORT_CHUNK, LONG_CHUNK = 1, 4  # blocks
 _SHORT_CHUNKS = 3  # after these, the listener has enough to play while a long one is made
-# A long row is hundreds of frames, so more of those would only keep other work waiting.
-_BATCH_SIZES = {LONG_CHUNK: (1, 2, 4, 8), SHORT_CHUNK: (1, 2, 4, 8, 16)}
+_BATCH_SIZES = (1, 2, 4, 8, 16)
+_STEP_BLOCKS = 32  # more would only keep other work waiting
 _FADE = np.sin(np.linspace(0, np.pi / 2, OUTPUT_RATE // 100, dtype=np.float32)) ** 2
 
 
@@ -52,7 +52,7 @@ class SoundJob(Job):
 
 class Token2Wav(Stage[SoundJob, Samples]):
     name = "vocoder"
-    max_batch = _BATCH_SIZES[SHORT_CHUNK][-1]
+    max_batch = _BATCH_SIZES[-1]
 
     def __init__(self, flow: Flow, bigvgan: BigVGAN, placement: Placement) -> None:
         self.lane = placement.lane
@@ -64,16 +64,17 @@ class Token2Wav(Stage[SoundJob, Samples]):
 
     def warm_up(self, voice: Tensor) -> None:
         job = SoundJob(Stream.of((0,)), Stream(), voice, Voicing(), Ticket(Priority.OFFLINE))
-        for chunk, sizes in _BATCH_SIZES.items() if self._graph.captures else ():
-            for rows in reversed(sizes):
-                self._run([job] * rows, chunk)
+        for chunk in (LONG_CHUNK, SHORT_CHUNK) if self._graph.captures else ():
+            for rows in reversed(_BATCH_SIZES):
+                if rows * chunk <= _STEP_BLOCKS:
+                    self._run([job] * rows, chunk)
 
     def ready(self, job: SoundJob) -> bool:
         return job.codes.ended or len(job.codes.items) >= (job.done + job.chunk + 1) * self._block_codes
 
     def gather(self, jobs: list[SoundJob]) -> list[SoundJob]:
         chunk = jobs[0].chunk
-        return [job for job in jobs if job.chunk == chunk][: _BATCH_SIZES[chunk][-1]]
+        return [job for job in jobs if job.chunk == chunk][: min(self.max_batch, _STEP_BLOCKS // chunk)]
 
     def step(self, jobs: list[SoundJob]) -> Sequence[Samples]:
         return self._run(jobs, jobs[0].chunk)
@@ -97,7 +98,7 @@ class Token2Wav(Stage[SoundJob, Samples]):
     @torch.inference_mode()
     def _run(self, jobs: list[SoundJob], chunk: int) -> list[Samples]:
         rows = [self._row(job, chunk + 1) for job in jobs]
-        size = bucket(len(jobs), _BATCH_SIZES[chunk]) if self._graph.captures else len(jobs)
+        size = bucket(len(jobs), _BATCH_SIZES) if self._graph.captures else len(jobs)
         padded = rows + rows[:1] * (size - len(rows))
         noise, codes, voices, spans, keys, mels = map(torch.stack, zip(*padded, strict=True))
         waves, keys, mels = self._graph(noise, codes, voices, spans, keys, mels)
