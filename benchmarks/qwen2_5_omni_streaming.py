@@ -9,7 +9,10 @@ import argparse
 import asyncio
 import json
 import tempfile
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -19,12 +22,17 @@ from antiphon.engine.prompt import Samples, Sampling, Voicing
 from antiphon.engine.recipe import Recipe
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Priority, Ticket
+from antiphon.stages.graphs import Graphed
 from antiphon.stages.qwen2_5_omni import token2wav
+from antiphon.stages.qwen2_5_omni.flow import Flow
 from antiphon.stages.recipes import load_recipe
 from antiphon.stages.settings import RecipeSettings
+from antiphon.stages.weights import Weights
 
 TEXT = "An antiphon is a short chant, sung as a refrain by two choirs that answer one another."
-BLOCK_SAMPLES = 5760
+FRAME_SAMPLES, BLOCK_SAMPLES = 240, 5760
+MIDDLE_MEL = -4.3  # BigVGAN reads from -10.9 to 2.3
+LAST_GAIN = 0.05
 
 
 def write_narrow_config(folder: Path) -> None:
@@ -40,39 +48,76 @@ def write_narrow_config(folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(config))
 
 
-async def speak(recipe: Recipe, *, seed: int = 0, patient: bool = False) -> Samples:
+class Take(NamedTuple):
+    waveform: Samples
+    mels: Samples  # the flow's, as natural logarithms: [frames, bins]
+
+
+def in_range() -> AbstractContextManager[object]:
+    """As they come, random weights clip the mels and the waveform, and all but shut the flow's layers."""
+    plain = Weights.tensor
+
+    def tensor(weights: Weights, name: str, *shape: int, fill: float | None = None) -> torch.Tensor:
+        made, path = plain(weights, name, *shape, fill=fill), weights.prefix + name
+        if path.endswith("dit_model.proj_out.bias"):
+            made += MIDDLE_MEL
+        elif path.endswith("attn_norm.linear.bias"):
+            made.view(6, -1)[2::3] += 1  # the gates
+        elif path.endswith("conv_post.weight"):
+            made *= LAST_GAIN
+        return made
+
+    return mock.patch.object(Weights, "tensor", tensor)
+
+
+async def speak(recipe: Recipe, *, seed: int = 0, patient: bool = False) -> Take:
     """Greedy, so that the seed decides only the noise."""
-    ticket = Ticket(Priority.OFFLINE)
+    ticket, solve, heard = Ticket(Priority.OFFLINE), Flow.__call__, []
     ticket.patient = patient
-    audio = recipe.speak(Stream.of(TEXT), Voicing(sampling=Sampling(temperature=0.0, seed=seed)), ticket)
-    return np.concatenate([chunk.samples for chunk in await audio.collect()])
+
+    def recorded(flow: Flow, *window: torch.Tensor) -> torch.Tensor:
+        mels = solve(flow, *window)
+        heard.append(mels[0, : -flow.block].cpu().numpy())  # without the look ahead
+        return mels
+
+    with mock.patch.object(Flow, "__call__", recorded):
+        audio = recipe.speak(Stream.of(TEXT), Voicing(sampling=Sampling(temperature=0.0, seed=seed)), ticket)
+        waveform = np.concatenate([chunk.samples for chunk in await audio.collect()])
+    return Take(waveform, np.concatenate(heard)[: len(waveform) // FRAME_SAMPLES])
 
 
-def departure(ours: Samples, whole: Samples) -> str:
-    def decibels(samples: Samples) -> torch.Tensor:
-        spectrum = torch.stft(
-            torch.from_numpy(samples), 1024, window=torch.hann_window(1024), return_complex=True
-        )
-        return 20 * spectrum.abs().clamp(min=1e-5).log10()
+def departure(ours: Take, whole: Take) -> str:
+    def error(ours: Samples, whole: Samples) -> float:
+        return np.linalg.norm(ours - whole) / np.linalg.norm(whole - whole.mean(0))
 
-    error = np.linalg.norm(ours - whole) / np.linalg.norm(whole - whole.mean())
-    distance = (decibels(ours) - decibels(whole)).abs().mean()
-    return f"relative error of the waveform {error:.4f}, mean spectral distance {distance:.2f} dB"
+    decibels = np.abs(ours.mels - whole.mels) * 20 / np.log(10)
+    return (
+        f"relative error of the waveform {error(ours.waveform, whole.waveform):.2g}, "
+        f"of the mels {error(ours.mels, whole.mels):.2g}; "
+        f"the mels differ by {decibels.mean():.2g} dB on average and {decibels.max():.2g} dB at most"
+    )
 
 
 async def measure(settings: RecipeSettings) -> None:
-    recipe = await load_recipe(settings)
+    with (
+        in_range() if settings.dummy else nullcontext(),
+        mock.patch.object(token2wav, "Graphed", partial(Graphed, capture=False)),  # a graph hides the mels
+    ):
+        recipe = await load_recipe(settings)
     try:
         takes = {"streamed": await speak(recipe), "in long chunks only": await speak(recipe, patient=True)}
-        with mock.patch.object(token2wav, "SHORT_CHUNK", -(-len(takes["streamed"]) // BLOCK_SAMPLES)):
+        blocks = -(-len(takes["streamed"].waveform) // BLOCK_SAMPLES)
+        with mock.patch.multiple(token2wav, SHORT_CHUNK=blocks, _BATCH_SIZES={blocks: (1,)}):
             whole = await speak(recipe)
             takes["whole, from other noise"] = await speak(recipe, seed=1)
     finally:
         await recipe.close()
-    weights = "random" if settings.dummy else "trained"
-    print(f"{weights} weights, {len(whole) / 24_000:.1f} s, {np.mean(np.abs(whole) == 1):.1%} clipped")
-    for name, samples in takes.items():
-        print(f"{name}: {departure(samples, whole)}")
+    print(
+        f"{'random' if settings.dummy else 'trained'} weights, {len(whole.waveform) / 24_000:.1f} s, "
+        f"peak {np.abs(whole.waveform).max():.2f}, {np.mean(np.abs(whole.waveform) == 1):.1%} clipped"
+    )
+    for name, take in takes.items():
+        print(f"{name}: {departure(take, whole)}")
 
 
 if __name__ == "__main__":
