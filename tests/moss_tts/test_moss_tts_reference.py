@@ -21,7 +21,7 @@ from antiphon.stages.settings import RecipeSettings
 from antiphon.stages.weights import Weights
 from tests.moss_tts import tiny
 from tests.qwen3_omni.calling import unpaced
-from tests.qwen3_tts.speaking import relative_error
+from tests.support.families import relative_error
 
 GREEDY = Sampling(temperature=0.0, repetition_penalty=tiny.PENALTY)
 BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"

@@ -7,8 +7,9 @@ import numpy as np
 from antiphon.engine.prompt import Sampling, Voicing
 from antiphon.engine.streams import Stream
 from antiphon.stages.qwen2_5_omni.token2wav import SoundJob
-from tests.qwen2_5_omni.tiny import SEED, relative_error
+from tests.qwen2_5_omni.tiny import SEED
 from tests.qwen3_omni import calling
+from tests.support.families import centred_error
 
 TOKENS, CODES = 7, 20
 GREEDY = Sampling(temperature=0.0, seed=SEED)
@@ -41,4 +42,4 @@ def assert_same(ours, theirs):
     assert ours.tokens == theirs.tokens
     assert ours.codes.tolist() == theirs.codes.tolist()
     assert np.abs(theirs.waveform).max() < 1
-    assert relative_error(ours.waveform, theirs.waveform) < EXACT
+    assert centred_error(ours.waveform, theirs.waveform) < EXACT

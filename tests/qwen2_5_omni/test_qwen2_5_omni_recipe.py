@@ -24,8 +24,9 @@ from antiphon.stages.qwen2_5_omni import recipe, talking
 from antiphon.stages.settings import RecipeSettings
 from antiphon.stages.thinker import jobs
 from tests.qwen2_5_omni.asking import EXACT, GREEDY, answer_afresh, assert_same
-from tests.qwen2_5_omni.tiny import FULL_SIZE, relative_error, shrunken_config
+from tests.qwen2_5_omni.tiny import FULL_SIZE, shrunken_config
 from tests.qwen3_omni.calling import prompt_of, spoken, unpaced
+from tests.support.families import centred_error
 from tests.support.server import serving
 from tests.support.tiny_omni import babble
 from tests.support.wire import dial
@@ -74,7 +75,7 @@ async def test_a_seed_repeats_a_take_within_a_batch(reference, load_omni, tmp_pa
         outputs = await engine.generate(requests)
     assert [output.error for output in outputs] == [None] * 4
     for first, again in zip(outputs[:2], outputs[2:], strict=True):
-        assert relative_error(again.audio, first.audio) < EXACT
+        assert centred_error(again.audio, first.audio) < EXACT
 
 
 async def test_a_long_text_is_read_and_spoken_in_parts(omni, monkeypatch):

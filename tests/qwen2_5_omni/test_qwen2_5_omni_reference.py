@@ -20,8 +20,9 @@ from tests.qwen2_5_omni.asking import (
     plain,
     vocode,
 )
-from tests.qwen2_5_omni.tiny import SOUNDS, Reference, relative_error, tiny_config
+from tests.qwen2_5_omni.tiny import SOUNDS, Reference, tiny_config
 from tests.qwen3_omni.calling import hear, prompt_of, spoken, unpaced
+from tests.support.families import centred_error
 from tests.support.tiny_omni import babble
 
 CONVERSATIONS = [
@@ -119,7 +120,7 @@ async def test_qwen2_5_omni_streams_close_to_the_reference_in_a_batch(omni, refe
     assert max(omni.scheduler.steps("vocoder")) == 3
     assert [len(chunk) // 480 for chunk in streamed[-1]] == [12, 12, 12, 48, 26]
     errors = [
-        relative_error(np.concatenate(chunks), reference.vocode(codes))
+        centred_error(np.concatenate(chunks), reference.vocode(codes))
         for chunks, codes in zip(streamed, utterances, strict=True)
     ]
     assert errors[0] < EXACT and max(errors) < 0.05
@@ -131,7 +132,7 @@ async def test_qwen2_5_omni_streams_as_the_reference_decodes_if_no_layer_looks_a
     config["token2wav_config"]["dit_config"]["look_ahead_layers"] = []
     reference, codes = Reference(tmp_path / "causal", config), random_codes(110)
     chunks = await vocode(await load_omni(reference.folder), codes)
-    assert relative_error(np.concatenate(chunks), reference.vocode(codes)) < EXACT
+    assert centred_error(np.concatenate(chunks), reference.vocode(codes)) < EXACT
 
 
 @pytest.mark.gpu
@@ -143,6 +144,6 @@ async def test_qwen2_5_omni_in_bf16_kernels_sounds_close_to_the_reference(load_o
     streamed = await asyncio.gather(*(vocode(omni, codes) for codes in utterances))
     pairs = zip(streamed, utterances, strict=True)
     print(
-        errors := [relative_error(np.concatenate(chunks), reference.vocode(codes)) for chunks, codes in pairs]
+        errors := [centred_error(np.concatenate(chunks), reference.vocode(codes)) for chunks, codes in pairs]
     )
     assert max(errors) < 0.05

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import torch
 
 from antiphon.stages.qwen2_5_omni.recipe import STOCK_INSTRUCTIONS
@@ -84,11 +83,6 @@ def _keep_mask(talker, args, options):
     if (prompt := options.get("inputs_embeds")) is not None:
         options["attention_mask"] = torch.ones(prompt.shape[:2], dtype=torch.long)
     return args, options
-
-
-def relative_error(ours, theirs):
-    assert ours.shape == theirs.shape
-    return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs - theirs.mean())
 
 
 class Reference:

@@ -1,6 +1,3 @@
-import json
-from dataclasses import asdict, replace
-
 import pytest
 
 from antiphon.stages.checkpoint import Checkpoint
@@ -9,9 +6,8 @@ from antiphon.stages.qwen3_omni import loading
 from antiphon.stages.qwen3_omni.recipe import load
 from antiphon.stages.settings import RecipeSettings
 from antiphon.stages.speech_layers import talker
-from antiphon.stages.whisper import load_recogniser
-from antiphon.stages.whisper.model import Shape
 from tests.qwen3_omni.calling import FRAMES, RecordingScheduler
+from tests.support.families import tiny_recogniser_loader
 from tests.support.tiny_omni import Reference
 
 
@@ -22,22 +18,7 @@ def reference(tmp_path_factory):
 
 @pytest.fixture
 def tiny_recogniser(tmp_path, monkeypatch):
-    """A small random Whisper, whatever the settings name."""
-    sizes = {name: min(size, 64) if "dim" in name else size for name, size in asdict(Shape()).items()}
-    sizes |= {
-        "model_type": "whisper",
-        "d_model": 64,
-        "encoder_layers": 1,
-        "decoder_layers": 1,
-        "vocab_size": 64,
-    }
-    (folder := tmp_path / "whisper").mkdir()
-    (folder / "config.json").write_text(json.dumps(sizes))
-
-    def load_tiny(settings, *rest):
-        return load_recogniser(replace(settings, asr=str(folder), load_format="dummy"), *rest)
-
-    monkeypatch.setattr(loading, "load_recogniser", load_tiny)
+    monkeypatch.setattr(loading, "load_recogniser", tiny_recogniser_loader(tmp_path / "whisper"))
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import asyncio
 
-import numpy as np
 import soxr
 
 from antiphon.engine.prompt import VoiceClip, Voicing
@@ -26,8 +25,3 @@ async def say(tts, text, *, dripped=False, sampling=GREEDY, max_frames=8, **voic
         await asyncio.sleep(0.01)
     stream.end()
     return await spoken(tts, ticket, audio)
-
-
-def relative_error(ours, theirs):
-    assert ours.shape == theirs.shape
-    return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)

@@ -12,7 +12,8 @@ from antiphon.stages.qwen3_tts import loading
 from antiphon.stages.speech_layers import causal, predictor
 from antiphon.stages.weights import Weights
 from tests.qwen3_omni.calling import shortfalls
-from tests.qwen3_tts.speaking import clip, relative_error, say
+from tests.qwen3_tts.speaking import clip, say
+from tests.support.families import relative_error
 from tests.support.tiny_qwen3_tts import FULL_SIZE
 
 REQUESTS = [
@@ -55,14 +56,14 @@ async def test_qwen3_tts_in_bf16_stays_close_to_float32(load_tts, same_weights, 
     config = json.loads((FULL_SIZE / "config.json").read_text()) | {"tts_model_type": "base"}
     (tmp_path / "config.json").write_text(json.dumps(config))
     monkeypatch.setattr(loading, "_MOST_CACHE_TOKENS", 0)  # one context is enough
-    fast = await load_tts(tmp_path, device="cuda", load_format="dummy")
+    fast = load_tts(tmp_path, device="cuda", load_format="dummy")
     await fast.warm_up()
     answers = await asyncio.gather(*(say(fast, **request, **SETTINGS) for request in REQUESTS))
 
     float32 = Placement(torch.device("cuda", 0))
     monkeypatch.setattr(loading, "place", lambda *_: float32)
     monkeypatch.setattr(causal, "run_on", lambda _: False)
-    exact = await load_tts(tmp_path, float32, load_format="dummy")
+    exact = load_tts(tmp_path, float32, load_format="dummy")
     await exact.scheduler.run_on(exact.vocoder.lane, exact.vocoder.warm_up)
     gaps, errors, clipped = [], [], []
     for request, ours in zip(REQUESTS, answers, strict=True):

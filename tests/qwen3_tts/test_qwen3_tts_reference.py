@@ -12,8 +12,9 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from antiphon.errors import SetupError
-from tests.qwen3_tts.speaking import clip, relative_error, say
+from tests.qwen3_tts.speaking import clip, say
 from tests.support.environments import reference_python
+from tests.support.families import relative_error
 from tests.support.tiny_qwen3_tts import write_settings
 
 pytestmark = pytest.mark.slow
@@ -103,19 +104,19 @@ def test_the_qwen3_tts_reference_is_worth_matching(folder):
 
 @pytest.mark.parametrize("name", CASES)
 async def test_qwen3_tts_in_chunks_matches_reference(folder, load_tts, name):
-    await check(folder, await load_tts(folder / CASES[name][0]), name)
+    await check(folder, load_tts(folder / CASES[name][0]), name)
 
 
 @pytest.mark.parametrize("model", ["presets", "design", "base"])
 async def test_qwen3_tts_in_a_batch_matches_reference(folder, load_tts, model):
-    tts = await load_tts(folder / model)
+    tts = load_tts(folder / model)
     await asyncio.gather(*(check(folder, tts, name) for name, case in CASES.items() if case[0] == model))
     assert max(tts.scheduler.steps("talker")) > 1 and max(tts.scheduler.steps("vocoder")) > 1
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if "layout" in case[2]])
 async def test_qwen3_tts_with_text_that_drips_in_matches_reference(folder, load_tts, name):
-    await check(folder, await load_tts(folder / CASES[name][0]), name, dripped=True)
+    await check(folder, load_tts(folder / CASES[name][0]), name, dripped=True)
 
 
 @pytest.mark.parametrize(
@@ -131,4 +132,4 @@ async def test_a_damaged_qwen3_tts_reference_checkpoint_is_refused(folder, load_
     ):
         save_file(changed, damaged / part / "model.safetensors")
         with pytest.raises(SetupError, match=cause):
-            await load_tts(damaged)
+            load_tts(damaged)

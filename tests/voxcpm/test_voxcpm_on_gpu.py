@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.qwen3_tts.speaking import relative_error
+from tests.support.families import relative_error
 from tests.voxcpm.tiny import PATCH, say, write_settings
 
 PATCHES = 8
@@ -25,7 +25,7 @@ async def test_voxcpm_on_a_gpu_follows_the_cpu(tmp_path, load_tts, monkeypatch):
     folder, speeches = write_settings(tmp_path / "model"), []
     for device in ("cpu", "cuda"):
         seeds = iter(range(10_000))
-        tts = load_tts(folder, device, load_format="dummy")
+        tts = load_tts(folder, device=device, load_format="dummy")
         await tts.warm_up()
         speeches.append(await asyncio.gather(*(say(tts, "Hi. " * n, description="Calm") for n in (1, 3, 70))))
     for cpu, gpu in zip(*speeches, strict=True):

@@ -23,8 +23,9 @@ from antiphon.stages.voxcpm.model import Model
 from antiphon.stages.voxcpm.synthesiser import AUDITION
 from antiphon.stages.voxcpm.vae import VaeDecoder, VaeEncoder
 from antiphon.stages.weights import Weights
-from tests.qwen3_tts.speaking import clip, relative_error
+from tests.qwen3_tts.speaking import clip
 from tests.support.environments import reference_python
+from tests.support.families import relative_error
 from tests.voxcpm.tiny import FULL_SIZE, say, write_settings
 
 pytestmark = pytest.mark.slow

@@ -19,7 +19,8 @@ from antiphon.stages.registry import register
 from antiphon.stages.roles import Recogniser, Thinker
 from antiphon.stages.settings import RecipeSettings, StageSettings
 from tests.qwen3_omni.calling import unpaced
-from tests.qwen3_tts.speaking import clip, relative_error
+from tests.qwen3_tts.speaking import clip
+from tests.support.families import relative_error
 from tests.support.scripted import Gate, ScriptedRecipe
 from tests.support.server import serving
 from tests.support.wire import dial

@@ -1,0 +1,55 @@
+"""What the tests of the model families share."""
+
+import json
+from contextlib import asynccontextmanager
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from antiphon.stages.placement import place
+from antiphon.stages.settings import RecipeSettings
+from antiphon.stages.whisper import load_recogniser
+from antiphon.stages.whisper.model import Shape
+from tests.qwen3_omni.calling import RecordingScheduler
+
+
+def relative_error(ours, theirs):
+    assert ours.shape == theirs.shape
+    return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+
+
+def centred_error(ours, theirs):
+    """For a signal with a large constant offset, which would flatter its relative error."""
+    return relative_error(ours - theirs.mean(), theirs - theirs.mean())
+
+
+def tiny_recogniser_loader(folder):
+    """In the place of `load_recogniser`: a small random Whisper, whatever the settings name."""
+    sizes = {name: min(size, 64) if "dim" in name else size for name, size in asdict(Shape()).items()}
+    sizes |= dict.fromkeys(("d_model", "vocab_size"), 64)
+    sizes |= {"model_type": "whisper", "encoder_layers": 1, "decoder_layers": 1}
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(sizes))
+
+    def load(settings, *rest):
+        return load_recogniser(replace(settings, asr=str(folder), load_format="dummy"), *rest)
+
+    return load
+
+
+@asynccontextmanager
+async def synthesiser_loader(load_synthesiser, **defaults):
+    """Loads synthesisers, and checks on leaving that they hold nothing."""
+    scheduler, loaded = RecordingScheduler(), []
+
+    def load(folder, placement=None, **given):
+        settings = RecipeSettings(**{"tts": str(folder), "device": "cpu"} | defaults | given)
+        loaded.append(load_synthesiser(settings, placement or place(settings), scheduler))
+        return loaded[-1]
+
+    try:
+        yield load
+        await scheduler.settle()
+        assert not [held for tts in loaded if any((held := tts.held()).values())]
+    finally:
+        await scheduler.close()
