@@ -93,6 +93,11 @@ def add_agent_flags(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VOICE",
         help="speak with a loaded VOICE when a client asks for NAME, such as marin; repeatable",
     )
+    add(
+        "--session-mode",
+        choices=("turn", "duplex"),
+        help="duplex lets a model that can do so decide when to speak (default: turn)",
+    )
     add("--vad", choices=("silero", "webrtc"), default="silero", help="the speech detector" + _DEFAULT)
 
 

@@ -16,6 +16,7 @@ from antiphon.cli.client_flags import check_writable
 from antiphon.cli.flags import recipe_settings, settings_from
 from antiphon.cli.logs import start_logging
 from antiphon.cli.phone_flags import phone_settings
+from antiphon.errors import SetupError
 from antiphon.phone.ports import Ports
 from antiphon.realtime.service import Service
 from antiphon.realtime.turns.vad import load_vad
@@ -51,6 +52,8 @@ def run_server(args: argparse.Namespace) -> None:
 async def _serve(args: argparse.Namespace, settings: WebSettings, listener: socket.socket) -> None:
     tls = tls_context(settings)
     phones = phone_settings(args)
+    if args.session_mode == "duplex":
+        _check_duplex(args)
     async with AsyncExitStack() as running:
         ports = running.enter_context(Ports(phones, tls))
         async with serve_loading(listener, tls):
@@ -88,6 +91,13 @@ async def _load(args: argparse.Namespace, running: AsyncExitStack) -> Service:
     running.push_async_callback(recipe.close)
     uploads = await asyncio.to_thread(VoiceFolder, settings.voices_dir)
     return Service(recipe, vad, _default_session(args), dict(args.voice_map or ()), args.limits, uploads)
+
+
+def _check_duplex(args: argparse.Namespace) -> None:
+    if (args.replicas or 1) > 1 or args.ray_address:
+        raise SetupError("--session-mode duplex cannot run on Ray: leave out --replicas and --ray-address")
+    if args.hangup_tool or args.transfer_to:
+        raise SetupError("--session-mode duplex has no tools: leave out --hangup-tool and --transfer-to")
 
 
 def _default_session(args: argparse.Namespace) -> dict[str, Any]:

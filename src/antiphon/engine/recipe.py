@@ -1,7 +1,9 @@
 """The contract between calls and models. Every method runs on the event loop and returns at once."""
 
 from abc import ABC, abstractmethod
+from typing import Literal
 
+from antiphon.engine.duplex import Duplex
 from antiphon.engine.prompt import (
     INPUT_RATE,
     Image,
@@ -79,6 +81,7 @@ class Recipe(ABC):
     name: str
     voices: tuple[str, ...]
     abilities: frozenset[str] = frozenset()  # the optional fields of `Voicing` that it honours
+    session_mode: Literal["turn", "duplex"] = "turn"  # whether calls are to use `open` or `open_duplex`
     scheduler: Scheduler
 
     def for_caller(self) -> "Recipe":
@@ -96,6 +99,10 @@ class Recipe(ABC):
 
     @abstractmethod
     def open(self) -> Dialogue: ...
+
+    def open_duplex(self, ticket: Ticket) -> Duplex:
+        """The ticket is for the work of listening, which lasts as long as the call."""
+        raise RequestError(f"The model {self.name} is not served in duplex mode.", "unsupported_value")
 
     @abstractmethod
     def speak(self, text: Stream[str], voicing: Voicing, ticket: Ticket) -> Stream[AudioChunk]:

@@ -63,5 +63,14 @@ class Context:
     session_id: str = ""
     speech_ended_at: float = 0.0  # when the caller's latest pause was noticed
 
+    @property
+    def duplex(self) -> bool:
+        """Whether the model decides when to speak."""
+        return self.service.is_duplex(self.settings)
+
+    @property
+    def answers_turns(self) -> bool:
+        return self.settings.answers_turns and not self.duplex
+
     def emit(self, kind: str, /, **fields: Any) -> None:
         self.publish({"type": kind, "event_id": new_id("event"), **fields})

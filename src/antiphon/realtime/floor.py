@@ -102,7 +102,7 @@ class Floor:
             self._answer_again()
             return
         self.commit(item_id, CallerAudio(speech, detected=not committed))
-        if not committed and settings.answers_turns:
+        if not committed and self._context.answers_turns:
             if settings.interruptible and self._responder.active:  # begun while the caller was speaking
                 self._responder.interrupt("turn_detected")
             self._doubted = None if speech.transcript.ended else speech
@@ -112,6 +112,6 @@ class Floor:
         """After noise has cut off an answer of which nothing was heard."""
         history = messages(self._conversation.items)
         unanswered = history and history[-1].role != "assistant"
-        if self._interrupted and unanswered and self._context.settings.answers_turns:
+        if self._interrupted and unanswered and self._context.answers_turns:
             self._responder.answer()
         self._interrupted = False

@@ -63,7 +63,7 @@ class IdleTimeout:
             item_id=item_id,
         )
         self._floor.commit(item_id, CallerAudio(None, text=SILENCE_NOTE))
-        if self._context.settings.answers_turns:
+        if self._context.answers_turns:
             self._responder.answer()
 
 
@@ -95,5 +95,5 @@ class Keypad:
         note, self._keys = f"[The caller pressed these keys: {self._keys}]", ""
         self._conversation.make_room()
         self._conversation.add(MessageItem(new_id("item"), "user", [Text("input_text", note)]))
-        if self._context.settings.answers_turns and not self._taker.in_turn:
+        if self._context.answers_turns and not self._taker.in_turn:
             self._responder.answer()

@@ -94,6 +94,12 @@ class Responder:
                 Generation(Recital(service.recipe, text), plan, Priority.LIVE, self._context), settings
             )
 
+    def follow(self, source: Dialogue) -> None:
+        """Respond with what it says by itself. No response may be under way."""
+        self._conversation.make_room()
+        plan = Plan.of(self._context.service, self._context.settings, ())
+        self._begin(Generation(source, plan, Priority.LIVE, self._context), self._context.settings)
+
     def interrupt(self, reason: CancelReason) -> None:
         if self.active:
             if reason == "turn_detected":
@@ -112,7 +118,7 @@ class Responder:
         service, settings, items = self._context.service, self._context.settings, self._conversation.items
         if self.active:
             return
-        if settings.type == "transcription":
+        if settings.type == "transcription" or self._context.duplex:
             self._speculator.close()
         elif self._owed and not in_turn:
             self._start(settings)
@@ -147,6 +153,11 @@ class Responder:
             )
             raise RequestError(message, param="response.conversation")
         in_conversation = request.conversation != "none"
+        if in_conversation and self._context.duplex:
+            message = (
+                "In duplex mode the model decides when to speak: a response must have conversation 'none'."
+            )
+            raise RequestError(message, "unsupported_event", "type")
         if in_conversation and self.active:
             message = (
                 f"Conversation already has an active response in progress: {self.active.id}. "

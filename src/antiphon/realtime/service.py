@@ -10,7 +10,7 @@ from antiphon.errors import RequestError, SetupError
 from antiphon.realtime import beta as beta_dialect
 from antiphon.realtime.limits import Limits
 from antiphon.realtime.report import Report
-from antiphon.realtime.settings import FunctionChoice, Settings
+from antiphon.realtime.settings import FunctionChoice, ServerVad, Settings
 from antiphon.realtime.turns.vad import Vad
 from antiphon.realtime.wire import Json, new_id, quoted
 from antiphon.stages.voice_folder import UploadedVoice, VoiceFolder
@@ -118,11 +118,16 @@ class Service:
         if settings.audio.output.voice != base.audio.output.voice:
             self.voice(settings.audio.output.voice, f"{root}.audio.output.voice")
         self._check_size(settings, root)
+        if self.is_duplex(settings) and root != "response":  # a response out of band is taken in a turn
+            _check_duplex(settings, root)
         if settings.tool_choice != base.tool_choice:
             _check_choice(settings, root)
         if settings.listen_options.language not in (None, base.listen_options.language):
             self._check_language(settings, root)
         return settings
+
+    def is_duplex(self, settings: Settings) -> bool:
+        return self.recipe.session_mode == "duplex" and settings.type == "realtime"
 
     def describe(self, settings: Settings, *, beta: bool = False) -> Json:
         """The session object of a new session with these settings."""
@@ -156,3 +161,17 @@ def _check_choice(settings: Settings, root: str) -> None:
     choice = settings.tool_choice
     if isinstance(choice, FunctionChoice) and all(tool.name != choice.name for tool in settings.tools):
         raise RequestError(f"There is no tool named {quoted(choice.name)}.", param=f"{root}.tool_choice")
+
+
+def _check_duplex(settings: Settings, root: str) -> None:
+    detection, place = settings.audio.input.turn_detection, "audio.input.turn_detection"
+    timeout = detection.idle_timeout_ms if isinstance(detection, ServerVad) else None
+    for asked, param, reason in (
+        (settings.tools, "tools", "calls no tools"),
+        (settings.audio.output.speed != 1, "audio.output.speed", "speaks in step with the call, at speed 1"),
+        (detection and not detection.create_response, f"{place}.create_response", "decides when to speak"),
+        (timeout, f"{place}.idle_timeout_ms", "decides when to speak"),
+    ):
+        if asked:
+            message = f"Unsupported '{root}.{param}': in duplex mode the model {reason}."
+            raise RequestError(message, "unsupported_value", f"{root}.{param}")

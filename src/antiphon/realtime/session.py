@@ -8,6 +8,7 @@ from antiphon.errors import RequestError
 from antiphon.realtime import client_events as events
 from antiphon.realtime.context import Alarm, Clock, Context
 from antiphon.realtime.conversation import Conversation
+from antiphon.realtime.duplex import OpenLine
 from antiphon.realtime.editor import Editor
 from antiphon.realtime.floor import Floor
 from antiphon.realtime.hearing import Hearing
@@ -46,7 +47,8 @@ class Session:
         editor = Editor(context, conversation, self._transcripts, playout)
         self._responder = responder = Responder(context, conversation, playout, editor.gather)
         self._floor = Floor(context, conversation, self._transcripts, responder)
-        self._hearing = Hearing(context, taker, self._floor)
+        self._line = OpenLine(context, responder)
+        self._hearing = Hearing(context, taker, self._floor, self._line)
         self._idle = IdleTimeout(context, conversation, taker, self._floor, responder)
         self.keypad = Keypad(context, conversation, taker, responder)
         self._handlers: dict[str, tuple[type[events.Event], Callable[[Any], None]]] = {
@@ -95,6 +97,7 @@ class Session:
         if not isinstance(kind, str) or kind not in self._handlers:
             message = f"Unknown event type {quoted(kind)}. Supported: {', '.join(self._handlers)}."
             raise RequestError(message, param="type")
+        self._line.admit(kind)
         shape, handler = self._handlers[kind]
         handler(validate(shape, event))
 
@@ -111,6 +114,7 @@ class Session:
 
     def close(self) -> None:
         self._responder.cancel_all()
+        self._line.close()
         self._transcripts.close()
         self._taker.close()
         self._responder.close()
@@ -144,6 +148,7 @@ class Session:
         taker.set_replying(self._responder.replying)
         self._floor.handle(taker.poll())
         self._floor.review()
+        self._line.review()
         self._conversation.shed_audio()
         self._responder.look_ahead(taker.listener, self._floor.paused, taker.in_turn)
         self._idle.review()

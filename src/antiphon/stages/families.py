@@ -19,6 +19,7 @@ class Family:
     checkpoints: tuple[str, ...]  # by their published names
     memory: str
     reference: str  # the implementation that it is compared with
+    duplex: bool = False  # whether it can decide by itself when to speak
     real_weights: bool = False  # whether trained weights were ever heard; otherwise only random ones ran
     gpu: str | None = None  # the card that it has run on
 
@@ -62,6 +63,7 @@ FAMILIES = (
         checkpoints=("openbmb/MiniCPM-o-4_5",),
         memory="17 GiB of weights",
         reference="MiniCPM-o-Demo and minicpmo-utils 1.0.6",
+        duplex=True,
     ),
     Family(
         title="Qwen3-TTS",

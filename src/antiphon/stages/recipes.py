@@ -33,6 +33,8 @@ async def load_recipe(settings: RecipeSettings) -> Recipe:
     name = settings.model or settings.llm
     if settings.model and (named := model_type(settings.model)) and find_family(named, "speech"):
         settings = replace(settings, model=None, tts=settings.model)
+    if settings.session_mode == "duplex":
+        _require_duplex(settings.model)
     frame_by_frame = placement.cuda and (settings.model or model_type(settings.tts))
     gpu_pacing = _GPU_FRAME_PACING if frame_by_frame else Pacing()
     batch_limits = {
@@ -59,6 +61,15 @@ async def load_recipe(settings: RecipeSettings) -> Recipe:
         raise
     finally:
         trim_heap()
+
+
+def _require_duplex(model: str | None) -> None:
+    family = find_family(model_type(model), "omni") if model else None
+    if not (family and family.duplex):
+        able = " or ".join(one.title for one in FAMILIES if one.duplex)
+        raise SetupError(
+            f"{model or 'the cascade'} has no duplex mode: leave out --session-mode, or serve {able}"
+        )
 
 
 def _ignored_setting(settings: RecipeSettings, scheduler: Scheduler) -> str | None:

@@ -47,6 +47,7 @@ class RecipeSettings:
     replicas: int = 1  # of the whole recipe. Each numbers its own GPUs from 0
     plugins: tuple[str, ...] = ()  # Python files that register models
     voices_dir: str | None = None  # of uploaded voices; None is the user's data folder
+    session_mode: Literal["turn", "duplex"] = "turn"  # in duplex calls the model decides when to speak
 
     def __post_init__(self) -> None:
         if self.model and self.tts != DEFAULT_TTS:

@@ -6,9 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from antiphon.engine.prompt import INPUT_RATE
+from antiphon.stages import mel
 from antiphon.stages.minicpm_o.layers import Projector
 from antiphon.stages.omni.layers import EncoderLayer, LayerNorm
 from antiphon.stages.weights import Weights
+
+FRAMES = INPUT_RATE // mel.HOP  # in a chunk
+POSITIONS = FRAMES // 2  # what the convolutions leave of them
 
 
 class AudioEncoder:
@@ -18,6 +23,8 @@ class AudioEncoder:
         self.placement = weights.placement
         self.bins: int = config["num_mel_bins"]
         self.positions = tower.tensor("embed_positions.weight", config["max_source_positions"], width)
+        window = (len(self.positions) - 1) // POSITIONS  # chunks; then attention starts afresh
+        self.window_sizes = (*(size for size in (2, 4, 8, 16) if size < window), window)  # to capture
         self._convolutions = [
             (tower.tensor(f"{name}.weight", width, inputs, 3), tower.tensor(f"{name}.bias", width), stride)
             for name, inputs, stride in (("conv1", self.bins, 1), ("conv2", width, 2))
@@ -32,16 +39,23 @@ class AudioEncoder:
 
     def __call__(self, mels: Tensor) -> Tensor:
         """[chunks, bins, frames] to [chunks, vectors, width]."""
+        hidden = self.convolve(mels)
+        return self.attend(hidden.flatten(0, 1), hidden.shape[1]).unflatten(0, (len(mels), -1))
+
+    def convolve(self, mels: Tensor) -> Tensor:
+        """[chunks, bins, frames] to [chunks, positions, the tower's width]."""
         hidden = mels.to(self.placement.dtype)
         for weight, bias, stride in self._convolutions:
             hidden = functional.gelu(functional.conv1d(hidden, weight, bias, stride, padding=1))
-        chunks, _, length = hidden.shape
-        hidden = hidden.mT.flatten(0, 1) + self.positions[: chunks * length]
+        return hidden.mT
+
+    def attend(self, hidden: Tensor, length: int) -> Tensor:
+        """Convolved positions, in chunks of that length, to [vectors, width]."""
+        hidden = hidden + self.positions[: len(hidden)]
         chunk = torch.arange(len(hidden), device=hidden.device) // length
         future = hidden.new_zeros(1, 1, len(chunk), len(chunk)).masked_fill_(
             chunk > chunk[:, None], -torch.inf
         )
         for layer in self._layers:
             hidden = layer(hidden, future)
-        rows = self._project(self._norm(hidden)).view(chunks, length, -1)
-        return functional.avg_pool1d(rows.mT, self._pool).mT
+        return functional.avg_pool1d(self._project(self._norm(hidden)).mT, self._pool).mT

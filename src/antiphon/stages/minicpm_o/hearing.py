@@ -11,16 +11,31 @@ from antiphon.engine.prompt import INPUT_RATE, Samples, VoiceClip
 from antiphon.stages import mel
 from antiphon.stages.graphs import Graphed, bucket, pad_rows
 from antiphon.stages.minicpm_o.clip import resampled
-from antiphon.stages.minicpm_o.encoder import AudioEncoder
+from antiphon.stages.minicpm_o.encoder import FRAMES, AudioEncoder
 from antiphon.stages.omni.hearing import Block, EncoderStage, Encoding
 from antiphon.stages.thinker.heard import Vectors
 
-_FRAMES = INPUT_RATE // mel.HOP  # in a chunk
-_DELAY = 560  # samples of silence that the makers put first, so that a chunk's last frames are whole
+DELAY = 560  # samples of silence that the makers put first, so that a chunk's last frames are whole
 _MARGIN = 2  # frames before a chunk that its first ones overlap
 
 # Mels are floored by the loudest sound in a buffer, once that is long enough. When full it loses its start.
 _FIRST_FLOORED, _BUFFER_CHUNKS, _SLIDE = 4, 29, 10
+
+
+def first_buffered(number: int) -> int:
+    """The earliest chunk whose peak counts for this one."""
+    return max((number - _BUFFER_CHUNKS) // _SLIDE + 1, 0) * _SLIDE
+
+
+def floored(power: Tensor, peak: float, number: int) -> Tensor:
+    return mel.normalise(power, torch.tensor(peak if number >= _FIRST_FLOORED else -torch.inf))
+
+
+def clip_mels(clip: VoiceClip, encoder: AudioEncoder) -> Tensor:
+    samples = resampled(clip, INPUT_RATE)
+    mels = mel.log_mel(functional.pad(samples, (0, 2 * mel.WINDOW)), encoder.bins)
+    frames = min(-(-len(samples) // mel.HOP), 2 * len(encoder.positions))
+    return mels[:, :frames].to(encoder.placement.device)
 
 
 class ChunkEncoder(EncoderStage):
@@ -31,14 +46,13 @@ class ChunkEncoder(EncoderStage):
         self.lane = encoder.placement.lane
         self.block_samples = INPUT_RATE
         self._model, self._frame = encoder, frame.cpu()
-        self._window = (len(encoder.positions) - 1) // (_FRAMES // 2)  # chunks; then attention starts afresh
-        self._sizes = (*(size for size in (2, 4, 8, 16) if size < self._window), self._window)
+        self._sizes, self._window = encoder.window_sizes, encoder.window_sizes[-1]
         self._graph = Graphed(encoder, encoder.placement.device)
 
     @torch.inference_mode()
     def capture(self) -> None:
         for size in reversed(self._sizes) if self._graph.captures else ():
-            self._graph(torch.zeros(size, self._model.bins, _FRAMES))
+            self._graph(torch.zeros(size, self._model.bins, FRAMES))
 
     def count(self, samples: int) -> int:
         return -(-samples // INPUT_RATE)
@@ -58,21 +72,16 @@ class ChunkEncoder(EncoderStage):
     @torch.inference_mode()
     def encode_clip(self, clip: VoiceClip) -> Vectors:
         """A voice to imitate is heard whole."""
-        samples = resampled(clip, INPUT_RATE)
-        mels = mel.log_mel(functional.pad(samples, (0, 2 * mel.WINDOW)), self._model.bins)
-        frames = min(-(-len(samples) // mel.HOP), 2 * len(self._model.positions))
-        return self._framed(self._model(mels[None, :, :frames].to(self._model.placement.device))[0].cpu())
+        return self._framed(self._model(clip_mels(clip, self._model)[None])[0].cpu())
 
     def _chunk(self, samples: Samples, number: int, reach: int, known: dict[int, Block]) -> Block:
         margin = _MARGIN if number else 0
-        start = number * INPUT_RATE - _DELAY - margin * mel.HOP
+        start = number * INPUT_RATE - DELAY - margin * mel.HOP
         padded = np.pad(samples[max(start, 0) : reach], (max(-start, 0), (number + 1) * INPUT_RATE - reach))
         power = mel.log_power(torch.from_numpy(padded), self._model.bins)[:, margin:]
-        first = max((number - _BUFFER_CHUNKS) // _SLIDE + 1, 0) * _SLIDE
-        peak = max([float(power.max()), *(known[earlier].peak for earlier in range(first, number))])
-        power = power[:, :_FRAMES]
-        mels = mel.normalise(power, torch.tensor(peak if number >= _FIRST_FLOORED else -torch.inf))
-        return Block(reach, power, float(power.max()), mels)
+        earlier = (known[other].peak for other in range(first_buffered(number), number))
+        peak, power = max([float(power.max()), *earlier]), power[:, :FRAMES]
+        return Block(reach, power, float(power.max()), floored(power, peak, number))
 
     def _encode_window(self, blocks: list[Block]) -> list[Vectors]:
         if fresh := [number for number, block in enumerate(blocks) if not block.vectors]:

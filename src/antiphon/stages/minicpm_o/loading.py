@@ -13,6 +13,9 @@ from antiphon.stages.decoder.config import DecoderConfig
 from antiphon.stages.decoder.memory import weight_bytes
 from antiphon.stages.decoder.model import Decoder
 from antiphon.stages.minicpm_o import assets, stand_in
+from antiphon.stages.minicpm_o.duplex import units
+from antiphon.stages.minicpm_o.duplex.call import DuplexModel
+from antiphon.stages.minicpm_o.duplex.loading import load_duplex
 from antiphon.stages.minicpm_o.encoder import AudioEncoder
 from antiphon.stages.minicpm_o.flow import slot_bytes
 from antiphon.stages.minicpm_o.hearing import ChunkEncoder
@@ -66,7 +69,7 @@ class _Plan:
 @torch.inference_mode()
 def load_parts(
     settings: RecipeSettings, checkpoint: Checkpoint, placement: Placement, scheduler: Scheduler
-) -> tuple[Ear, LocalThinker, Speaker]:
+) -> tuple[Ear, LocalThinker, Speaker, DuplexModel | None]:
     """`checkpoint` need hold only config.json: the rest is fetched once the model is known to fit."""
     config, vocoder_placement = checkpoint.config, place_unquantised(placement, settings, "vocoder")
     _check(checkpoint, settings)
@@ -83,7 +86,7 @@ def load_parts(
     with open_weights(checkpoint, thinking.placement, unused=_UNUSED) as weights:
         model = _language_model(weights / "llm", thinking, checkpoint, settings)
         frame = model.embed([model.tokenizer.controls[name] for name in _AUDIO_FRAME])
-        encoder = ChunkEncoder(AudioEncoder(weights, config), frame)
+        encoder = ChunkEncoder(audio := AudioEncoder(weights, config), frame)
         tts = weights.on(talking.placement) / "tts"
         talker = Talker(talking.decoder(tts), tts, config["tts_config"], forced=checkpoint.dummy)
     encoder.capture()
@@ -91,7 +94,10 @@ def load_parts(
     clips = Clips(voice, Cloner(encoder.encode_clip, encoder.lane), Cloner(study, _CLIP_LANE), scheduler)
     sampling = settings.sampling("talker").over(_TALKER_SAMPLING)
     speaker = Speaker(thinker, model.tokenizer, talker, vocoder, clips, sampling, scheduler)
-    return Ear(encoder, words, scheduler), thinker, speaker
+    duplex = None
+    if settings.session_mode == "duplex":
+        duplex = load_duplex(settings, checkpoint, audio, model, thinker.contexts, speaker, scheduler)
+    return Ear(encoder, words, scheduler), thinker, speaker, duplex
 
 
 def _check(checkpoint: Checkpoint, settings: RecipeSettings) -> None:
@@ -148,12 +154,13 @@ def _language_model(
     weights: Weights, plan: _Plan, checkpoint: Checkpoint, settings: RecipeSettings
 ) -> SpeakingModel:
     vocabulary, width = plan.shape.vocabulary, plan.shape.width
+    controls = dict.fromkeys([*_CONTROLS, *(units.SPELLINGS if settings.session_mode == "duplex" else ())])
     tokenizer: Tokenizer
     if checkpoint.dummy:
-        tokenizer = StandInTokenizer(vocabulary, {name: token for token, name in enumerate(_CONTROLS)})
+        tokenizer = StandInTokenizer(vocabulary, {name: token for token, name in enumerate(controls)})
     else:
         tokenizer = CheckpointTokenizer(checkpoint)
-    if missing := [name for name in _CONTROLS if name not in tokenizer.controls]:
+    if missing := [name for name in controls if name not in tokenizer.controls]:
         raise SetupError(f"the tokenizer of {checkpoint.name} lacks {missing[0]}")
     head = weights.linear("lm_head", width, vocabulary)
     return SpeakingModel(

@@ -1,11 +1,13 @@
 """The omni recipe, with the voice's clip in the prompt of each spoken reply."""
 
+from antiphon.engine.duplex import Duplex
 from antiphon.engine.prompt import Prompt, ReplyOptions, Voicing
 from antiphon.engine.recipe import Dialogue, Listener, Recipe
 from antiphon.engine.reply import Reply
 from antiphon.engine.scheduler import Scheduler
 from antiphon.engine.tickets import Priority, Ticket
 from antiphon.stages.checkpoint import Checkpoint
+from antiphon.stages.minicpm_o.duplex.call import DuplexCall, DuplexModel
 from antiphon.stages.minicpm_o.loading import load_parts
 from antiphon.stages.minicpm_o.prompts import voiced
 from antiphon.stages.minicpm_o.speaking import Clips, Speaker
@@ -17,6 +19,10 @@ from antiphon.stages.thinker.heard import EncodedSpeech
 
 class MiniCPMO(Omni):
     speaker: Speaker
+    duplex: DuplexModel | None = None
+
+    def open_duplex(self, ticket: Ticket) -> Duplex:
+        return DuplexCall(self.duplex, ticket) if self.duplex else super().open_duplex(ticket)
 
     def open(self) -> Dialogue:
         return _VoicedDialogue(super().open(), self.speaker.clips)
@@ -52,8 +58,11 @@ class _VoicedDialogue(Dialogue):
 async def load(
     settings: RecipeSettings, checkpoint: Checkpoint, placement: Placement, scheduler: Scheduler
 ) -> Recipe:
-    parts = await scheduler.run_on(
+    ear, thinker, speaker, duplex = await scheduler.run_on(
         placement.lane, lambda: load_parts(settings, checkpoint, placement, scheduler)
     )
-    await warm_up(recipe := MiniCPMO(checkpoint.name, scheduler, *parts))
+    await warm_up(recipe := MiniCPMO(checkpoint.name, scheduler, ear, thinker, speaker))
+    if duplex:
+        recipe.session_mode, recipe.duplex = "duplex", duplex
+        await duplex.warm_up()
     return recipe

@@ -29,6 +29,9 @@ class Clips:
     ) -> None:
         self._default, self._hearing, self._studying, self._scheduler = default, hearing, studying, scheduler
 
+    def heard_by(self, hearing: Cloner[Vectors]) -> "Clips":
+        return Clips(self._default, hearing, self._studying, self._scheduler)
+
     def of(self, voicing: Voicing) -> VoiceClip:
         return voicing.clip or self._default
 
@@ -55,7 +58,7 @@ class Speaker(OmniSpeaker[None]):
         scheduler: Scheduler,
     ) -> None:
         self.clips = clips
-        self._thinker, self._tokenizer, self._talker, self._vocoder = thinker, tokenizer, talker, vocoder
+        self._thinker, self._tokenizer, self.talker, self.vocoder = thinker, tokenizer, talker, vocoder
         self._sampling, self._scheduler = sampling, scheduler
 
     def remember(self) -> None:
@@ -82,26 +85,26 @@ class Speaker(OmniSpeaker[None]):
 
     def held(self) -> dict[str, int]:
         return {
-            "talker_pages": self._talker.decoder.pool.used_pages,
-            "vocoder_slots": self._vocoder.used_slots,
+            "talker_pages": self.talker.decoder.pool.used_pages,
+            "vocoder_slots": self.vocoder.used_slots,
         }
 
     def capacity(self) -> dict[str, int]:
-        return {"talker_pages": self._talker.decoder.pool.pages}
+        return {"talker_pages": self.talker.decoder.pool.pages}
 
     async def warm_up(self) -> None:
-        await self._scheduler.run_on(self._talker.lane, self._talker.warm_up)
-        await self._scheduler.run_on(self._vocoder.lane, self._vocoder.warm_up)
+        await self._scheduler.run_on(self.talker.lane, self.talker.warm_up)
+        await self._scheduler.run_on(self.vocoder.lane, self.vocoder.warm_up)
         await self.speak(Stream.of("Hello."), Voicing(max_frames=1), Ticket(Priority.OFFLINE)).collect()
 
     def _say(
         self, thought: Thought, text: Stream[str], voicing: Voicing, ticket: Ticket
     ) -> Stream[AudioChunk]:
-        cache, sampling = Cache(self._talker.decoder.pool), voicing.sampling.over(self._sampling)
+        cache, sampling = Cache(self.talker.decoder.pool), voicing.sampling.over(self._sampling)
         speech = self._scheduler.submit(
-            self._talker, TalkerJob(thought, cache, sampling, voicing.max_frames, ticket)
+            self.talker, TalkerJob(thought, cache, sampling, voicing.max_frames, ticket)
         )
         imprint = self.clips.studied(self.clips.of(voicing), ticket)
         return self._scheduler.submit(
-            self._vocoder, VocoderJob(speech.codes, imprint, text, voicing.speed, ticket)
+            self.vocoder, VocoderJob(speech.codes, imprint, text, voicing.speed, ticket)
         ).audio

@@ -6,9 +6,11 @@ import numpy as np
 
 from antiphon.engine.prompt import INPUT_RATE, VoiceClip
 from antiphon.stages.minicpm_o.clip import Network
+from antiphon.stages.minicpm_o.duplex.units import Marks
 
 REPLY_TOKENS = 30
 VOICE_SECONDS = 6
+LISTENING_SECONDS, SPEAKING_SECONDS, UNIT_TOKENS = 3, 4, 3  # in duplex mode
 
 FLOW = {
     "input_size": 512,
@@ -40,3 +42,12 @@ def clip_networks(flow: dict[str, Any]) -> tuple[Network, Network]:
         lambda mels, _: mels[0, :, ::4].argmax(0) % flow["vocab_size"],
         lambda banks: np.resize(banks.std(1), flow["spk_embed_dim"]),
     )
+
+
+def duplex_token(marks: Marks, second: int, place: int, drawn: int) -> int:
+    """Listens and speaks by the clock, whatever it hears."""
+    left = -(second + 1) % (LISTENING_SECONDS + SPEAKING_SECONDS)
+    if left >= SPEAKING_SECONDS:
+        return marks.listen
+    word = max(drawn, max(marks) + 1)  # the stand-in's marks are its first tokens
+    return [marks.speak, *[word] * UNIT_TOKENS, *([] if left else [marks.turn_end]), marks.chunk_end][place]

@@ -1,8 +1,9 @@
-"""The stage that turns the thinker's tokens and states into codes: ten tokens in, then their codes out."""
+"""The stage that turns the thinker's tokens and states into codes: a group in, then its codes out."""
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -32,23 +33,75 @@ _FORCED_CODES = 7  # for each token, with random weights
 _BATCH_SIZES = (1, 4, 16, 64)
 
 
-class TalkerJob(Job):
+@dataclass(frozen=True)
+class Group:
+    tokens: list[int]
+    states: list[Tensor]
+    last: bool
+    ends_text: bool = False  # whether the talker is told so
+    most_codes: int | None = None
+    may_stop: bool = True  # short of the most
+    seamless: bool = False  # it follows all that went before, even a code that reached the limit
+
+
+class Talking(Job, ABC):
     def __init__(
-        self, thought: Thought, cache: Cache, sampling: Sampling, most_codes: int | None, ticket: Ticket
+        self,
+        inputs: Sequence[Stream[Any]],
+        cache: Cache,
+        sampling: Sampling,
+        most_codes: int | None,
+        ticket: Ticket,
     ) -> None:
         self.codes: Stream[int] = Stream()
-        super().__init__(ticket, [thought.spoken, thought.states], [self.codes])
-        self.thought, self.cache, self.sampling, self.most_codes = thought, cache, sampling, most_codes
+        self.breaks: Stream[int] = Stream()  # how many codes there were at the end of each group
+        super().__init__(ticket, inputs, [self.codes, self.breaks])
+        self.cache, self.sampling, self.most_codes = cache, sampling, most_codes
         self.random = random.Random(sampling.seed)
-        self.read = 0  # tokens
-        self.group: Tensor | None = None  # the rows that opened the latest one
+        self.group = Group([], [], False)  # the latest
+        self.opening: Tensor | None = None  # its rows
         self.group_codes = range(0)  # from its first code to the most that it may have
-        self.last_group = False
         self.pending: Tensor | None = None  # rows yet to be prefilled
         self.speaking = False  # whether the group goes on
 
+    @property
+    @abstractmethod
+    def has_group(self) -> bool: ...
 
-class Talker(Stage[TalkerJob, int | None]):
+    @abstractmethod
+    def next_group(self) -> Group: ...
+
+    @property
+    def penalised(self) -> list[int]:
+        """The codes whose latest are not to be repeated."""
+        return self.codes.items
+
+
+class TalkerJob(Talking):
+    """Reads a reply ten tokens at a time."""
+
+    def __init__(
+        self, thought: Thought, cache: Cache, sampling: Sampling, most_codes: int | None, ticket: Ticket
+    ) -> None:
+        super().__init__([thought.spoken, thought.states], cache, sampling, most_codes, ticket)
+        self.thought = thought
+        self._read = 0  # tokens
+
+    @property
+    def has_group(self) -> bool:
+        """A group needs a token after it too, since the last one is marked."""
+        tokens, states, end = self.thought.spoken, self.thought.states, self._read + GROUP
+        return states.ended or (len(states.items) >= end and len(tokens.items) > end)
+
+    def next_group(self) -> Group:
+        states, ended = self.thought.states.read(self._read)
+        last, states = ended and len(states) <= GROUP, states[:GROUP]
+        tokens = self.thought.spoken.items[self._read : self._read + len(states)]
+        self._read += len(states)
+        return Group(tokens, states, last, ends_text=last)
+
+
+class Talker(Stage[Talking, int | None]):
     """With `forced`, a text's length alone decides that of its speech."""
 
     name = "talker"
@@ -80,15 +133,13 @@ class Talker(Stage[TalkerJob, int | None]):
         for rows in reversed(_BATCH_SIZES) if self._sample.captures else ():
             self._sample(self._codes.new_zeros(rows, self._codes.shape[1]), *_blank(rows))
 
-    def ready(self, job: TalkerJob) -> bool:
-        """A group needs a token after it too, since the last one is marked."""
-        tokens, states, end = job.thought.spoken, job.thought.states, job.read + GROUP
-        return job.speaking or states.ended or (len(states.items) >= end and len(tokens.items) > end)
+    def ready(self, job: Talking) -> bool:
+        return job.speaking or job.has_group
 
     @torch.inference_mode()
-    def step(self, jobs: list[TalkerJob]) -> Sequence[int | Exception | None]:
-        results: dict[TalkerJob, int | Exception] = {}
-        work: dict[TalkerJob, int] = {}
+    def step(self, jobs: list[Talking]) -> Sequence[int | Exception | None]:
+        results: dict[Talking, int | Exception] = {}
+        work: dict[Talking, int] = {}
         room = STEP_SIZES[-1]
         for job in jobs:
             if not job.speaking:
@@ -103,43 +154,41 @@ class Talker(Stage[TalkerJob, int | None]):
             results |= self._run(work)
         return [results.get(job) for job in jobs]
 
-    def record(self, job: TalkerJob, code: int | None) -> None:
+    def record(self, job: Talking, code: int | None) -> None:
         if code is not None and code != self._end:
             job.codes.append(code)
         if code == self._end or len(job.codes.items) not in job.group_codes:
             job.speaking = False
-        if (job.last_group and not job.speaking) or len(job.codes.items) == job.most_codes:
+            job.breaks.append(len(job.codes.items))
+        if (job.group.last and not job.speaking) or len(job.codes.items) == job.most_codes:
             job.finish()
 
-    def close(self, job: TalkerJob) -> None:
+    def close(self, job: Talking) -> None:
         job.cache.rewind(0)
 
-    def _open_group(self, job: TalkerJob) -> None:
-        states, ended = job.thought.states.read(job.read)
-        job.last_group, states = ended and len(states) <= GROUP, states[:GROUP]
-        if not (states or job.read):
+    def _open_group(self, job: Talking) -> None:
+        group = job.group = job.next_group()
+        before, codes = job.opening, job.codes.items
+        if before is None and not group.states:
             return
-        rows = [self._markers[0 if job.last_group else 1 :]]
-        if states:
-            projected = self._project(torch.stack(states).to(self._device, self._text.dtype))
-            tokens = self._upload(job.thought.spoken.items[job.read : job.read + len(states)])
-            rows.insert(
-                0, self._text[tokens] + (functional.normalize(projected) if self._normalises else projected)
-            )
-        before, job.group = job.group, torch.cat(rows)
-        job.pending = job.group
-        if before is not None and (
-            self._forgets or job.cache.length + LONGEST_GROUP > job.cache.pool.context
-        ):
+        rows = [self._markers[0 if group.ends_text else 1 :]]
+        if group.states:
+            projected = self._project(torch.stack(group.states).to(self._device, self._text.dtype))
+            projected = functional.normalize(projected) if self._normalises else projected
+            rows.insert(0, self._text[self._upload(group.tokens)] + projected)
+        job.pending = job.opening = torch.cat(rows)
+        forgets = self._forgets and not group.seamless
+        if before is not None and (forgets or job.cache.length + LONGEST_GROUP > job.cache.pool.context):
             job.cache.rewind(0)
-            spoken = self._codes[self._upload(job.codes.items[job.group_codes.start :])]
-            job.pending = torch.cat([before, spoken, job.group])
-        most = _FORCED_CODES * max(len(states), 1) if self._forced else MOST_GROUP_CODES
-        job.group_codes = range(len(job.codes.items), len(job.codes.items) + most)
-        job.read += len(states)
+            spoken = self._codes[self._upload(codes[job.group_codes.start :])]
+            job.pending = torch.cat([before, spoken, job.opening])
+        elif group.seamless and codes and len(codes) == job.group_codes.stop:
+            job.pending = torch.cat([self._codes[codes[-1]][None], job.opening])
+        most = _FORCED_CODES * max(len(group.states), 1) if self._forced else MOST_GROUP_CODES
+        job.group_codes = range(len(codes), len(codes) + (group.most_codes or most))
         job.speaking = True
 
-    def _run(self, work: dict[TalkerJob, int]) -> dict[TalkerJob, int]:
+    def _run(self, work: dict[Talking, int]) -> dict[Talking, int]:
         latest = [
             job.codes.items[-1] if job.pending is None else 0
             for job, rows in work.items()
@@ -163,8 +212,9 @@ class Talker(Stage[TalkerJob, int | None]):
         for job, setting, row in zip(due, settings.numpy(), recent.numpy(), strict=False):
             # The makers draw the first code from all that there are.
             sampling = job.sampling if job.codes.items else replace(job.sampling, top_k=None, top_p=None)
-            setting[:] = *controls(sampling, job.random.random()), sampling.repetition_penalty or 1.0
-            row[: len(job.codes.items)] = job.codes.items[-_PENALTY_WINDOW:]
+            penalty, penalised = sampling.repetition_penalty or 1.0, job.penalised[-_PENALTY_WINDOW:]
+            setting[:] = *controls(sampling, job.random.random()), penalty, job.group.may_stop
+            row[: len(penalised)] = penalised
         return dict(
             zip(due, to_host(self._sample(pad_rows(states, size), settings, recent)).tolist(), strict=False)
         )
@@ -172,13 +222,16 @@ class Talker(Stage[TalkerJob, int | None]):
     def _draw(self, states: Tensor, settings: Tensor, recent: Tensor) -> Tensor:
         """The penalty is applied once for each time that a code is among the recent ones."""
         logits = functional.linear(states, self._head).float()
-        repeats = (recent[..., None] == torch.arange(logits.shape[1], device=logits.device)).sum(1)
-        return sample(penalise(logits, repeats > 0, settings[:, -1:] ** repeats), settings[:, :-1])
+        codes = torch.arange(logits.shape[1], device=logits.device)
+        repeats = (recent[..., None] == codes).sum(1)
+        logits = penalise(logits, repeats > 0, settings[:, 4:5] ** repeats)
+        logits.masked_fill_((codes == self._end) & (settings[:, 5:] == 0), -torch.inf)
+        return sample(logits, settings[:, :4])
 
     def _upload(self, numbers: list[int]) -> Tensor:
         return torch.tensor(numbers, dtype=torch.long).to(self._device, non_blocking=True)
 
 
 def _blank(rows: int) -> tuple[Tensor, Tensor]:
-    """Each row's sampling controls with its penalty, and its recent codes."""
-    return torch.ones(rows, 5), torch.full((rows, _PENALTY_WINDOW), -1)
+    """Each row's sampling controls, its penalty and whether it may stop; and its recent codes."""
+    return torch.ones(rows, 6), torch.full((rows, _PENALTY_WINDOW), -1)

@@ -13,24 +13,27 @@ from antiphon.stages.tokenizer import Tokenizer
 _UNSPEAKABLE = (*":#@*()[]&/$", "<unk>")
 
 
+def listed_bans(checkpoint: Checkpoint) -> list[int]:
+    return checkpoint.optional_json("tokenizer_config.json").get("bad_token_ids", [])
+
+
 def unspeakable(checkpoint: Checkpoint, tokenizer: Tokenizer) -> list[int]:
     if checkpoint.dummy:
         return []
     spellings = (tokenizer.encode(mark, opening=False) for mark in _UNSPEAKABLE)
-    listed = checkpoint.optional_json("tokenizer_config.json").get("bad_token_ids", [])
-    return [*listed, *(tokens[0] for tokens in spellings if len(tokens) == 1)]
+    return [*listed_bans(checkpoint), *(tokens[0] for tokens in spellings if len(tokens) == 1)]
 
 
 class SpeechHead:
     """Which rows are spoken is a tensor on the device, so that one graph serves every mixture."""
 
     def __init__(self, head: Linear, vocabulary: int, banned: list[int], device: torch.device) -> None:
-        self._head = head
+        self.plain = head
         self._banned = torch.isin(torch.arange(vocabulary), torch.tensor(banned, dtype=torch.long)).to(device)
         self.spoken = torch.zeros(MAX_BATCH, dtype=torch.bool, device=device)
 
     def __call__(self, states: Tensor) -> Tensor:
-        return self._head(states).masked_fill_(self._banned & self.spoken[: len(states), None], -torch.inf)
+        return self.plain(states).masked_fill_(self._banned & self.spoken[: len(states), None], -torch.inf)
 
 
 class SpeakingModel(LanguageModel):

@@ -18,6 +18,7 @@ from antiphon.stages.thinker.window import Window
 class LocalThinker(Thinker):
     def __init__(self, model: LanguageModel, scheduler: Scheduler) -> None:
         self._stage = ThinkerStage(model)
+        self.contexts = self._stage.contexts  # for another stage of its lane that uses the same pool
         self._scheduler = scheduler
 
     def open(self) -> "LocalDialogue":

@@ -1,0 +1,120 @@
+"""Keeps a duplex model hearing the call, and makes a response of whatever it begins to say."""
+
+import numpy as np
+
+from antiphon.engine.duplex import Duplex
+from antiphon.engine.prompt import INPUT_RATE, Prompt, ReplyOptions, Samples
+from antiphon.engine.recipe import Dialogue, Listener
+from antiphon.engine.reply import Reply
+from antiphon.engine.tickets import Priority, Ticket
+from antiphon.errors import RequestError
+from antiphon.realtime.context import Alarm, Context
+from antiphon.realtime.generation import Plan
+from antiphon.realtime.responder import Responder
+from antiphon.realtime.wire import error_event
+
+# In seconds.
+_PATIENCE = 0.5  # with audio that is overdue, before silence takes its place
+_LONGEST_LEAD = 2.0  # by which audio that came early puts that off
+_SILENCE_PIECE = 0.1
+_LONGEST_SILENCE = 10.0  # that a model which is not speaking is given. Then it rests until audio comes
+
+_REFUSED = {
+    "input_audio_buffer.commit": "hears all audio as it arrives, so there is nothing to commit",
+    "conversation.item.create": "takes only the call's audio and the instructions, so it would miss the item",
+    "conversation.item.delete": "cannot be made to forget an item",
+}
+
+
+class OpenLine:
+    """Does nothing unless the session is duplex."""
+
+    def __init__(self, context: Context, responder: Responder) -> None:
+        self._context, self._responder = context, responder
+        self._model: Duplex | None = None
+        self._failing = False
+        self._heard_until = 0.0  # by the clock
+        self._silence = 0.0  # seconds of it since the caller's last audio
+        self._overdue = Alarm(context.clock, self._fill)
+
+    @property
+    def backlog(self) -> float:
+        return self._model.backlog if self._model else 0.0
+
+    def admit(self, kind: str) -> None:
+        """Raise RequestError for a client's event that would have no effect on the model."""
+        if self._model and kind in _REFUSED:
+            raise RequestError(f"In duplex mode the model {_REFUSED[kind]}.", "unsupported_event", "type")
+
+    def configure(self) -> None:
+        context = self._context
+        if not context.duplex:
+            if self._model:
+                self._responder.interrupt("client_cancelled")
+            self.close()
+            return
+        if not self._model:
+            self._model = context.service.recipe.open_duplex(Ticket(Priority.LIVE))
+            self._model.watch(context.changed)
+        plan = Plan.of(context.service, context.settings, ())
+        self._model.configure(plan.prompt, plan.options)
+
+    def hear(self, samples: Samples) -> None:
+        if not (self._model and len(samples)):
+            return
+        self._model.append(samples)
+        now, seconds = self._context.clock.time(), len(samples) / INPUT_RATE
+        self._heard_until, self._silence = (
+            min(max(self._heard_until, now) + seconds, now + _LONGEST_LEAD),
+            0.0,
+        )
+        self._overdue.set(self._heard_until + _PATIENCE - now)
+
+    def clear(self) -> None:
+        if self._model:
+            self._model.clear()
+
+    def review(self) -> None:
+        if not (model := self._model):
+            return
+        if model.error and not self._failing:
+            self._context.publish(error_event(model.error))
+        self._failing = model.error is not None
+        if model.has_begun and not self._responder.active:
+            self._responder.follow(_Begun(model))
+            self._overdue.set(_PATIENCE)  # it may have rested meanwhile
+
+    def close(self) -> None:
+        self._overdue.cancel()
+        if self._model:
+            self._model.close()
+            self._model = None
+
+    def _fill(self) -> None:
+        """Time goes on for the model when the caller's audio stops, or it could not answer or finish."""
+        assert self._model
+        now = self._context.clock.time()
+        if not self._silence and now < self._heard_until + _PATIENCE:
+            self._overdue.set(self._heard_until + _PATIENCE - now)
+        elif self._silence < _LONGEST_SILENCE or self._responder.active:
+            missed, self._heard_until = min(max(now - self._heard_until, 0.0), _LONGEST_LEAD), now
+            if self._model.backlog < _LONGEST_LEAD:  # or it has enough to go on with
+                self._model.append(np.zeros(round(missed * INPUT_RATE), np.float32))
+                self._silence += missed
+            self._overdue.set(_SILENCE_PIECE)
+
+
+class _Begun(Dialogue):
+    """The reply that the model has begun, whatever is asked."""
+
+    def __init__(self, model: Duplex) -> None:
+        self._model = model
+
+    def prepare(self, prompt: Prompt, listener: Listener | None = None) -> None:
+        pass
+
+    def reply(self, prompt: Prompt, options: ReplyOptions, ticket: Ticket) -> Reply:
+        return self._model.reply(ticket)
+
+    def close(self) -> None:
+        pass
