@@ -41,6 +41,7 @@ class SecondEncoder(Stage[SecondJob, Vectors]):
     """Attends over a call's whole window again, since a cache would hold 140 MB for each caller."""
 
     name = "encoder"
+    max_batch = 8  # one after another. Calls that leave together then share the thinker's steps
 
     def __init__(self, encoder: AudioEncoder) -> None:
         self.lane, self._device = encoder.placement.lane, encoder.placement.device
@@ -58,14 +59,7 @@ class SecondEncoder(Stage[SecondJob, Vectors]):
 
     @torch.inference_mode()
     def step(self, jobs: list[SecondJob]) -> Sequence[Vectors]:
-        (job,) = jobs
-        window, sizes = job.earshot.convolved, self._model.window_sizes
-        if len(window) == sizes[-1]:
-            window.clear()
-        window.append(self._convolve(job.earshot, job.samples))
-        size = bucket(len(window), sizes) if self._graph.captures else len(window)
-        seconds = self._graph(pad_rows(torch.stack(window), size)).unflatten(0, (size, -1))
-        return [Vectors(to_host(seconds[len(window) - 1].clone()))]
+        return [Vectors(to_host(self._encode(job))) for job in jobs]
 
     def record(self, job: SecondJob, heard: Vectors) -> None:
         job.heard.append(heard)
@@ -76,6 +70,15 @@ class SecondEncoder(Stage[SecondJob, Vectors]):
         """A voice to imitate is convolved whole, and attended to a second at a time."""
         (hidden,) = self._model.convolve(clip_mels(clip, self._model)[None])
         return Vectors(to_host(self._model.attend(hidden, POSITIONS)))
+
+    def _encode(self, job: SecondJob) -> Tensor:
+        window, sizes = job.earshot.convolved, self._model.window_sizes
+        if len(window) == sizes[-1]:
+            window.clear()
+        window.append(self._convolve(job.earshot, job.samples))
+        size = bucket(len(window), sizes) if self._graph.captures else len(window)
+        seconds = self._graph(pad_rows(torch.stack(window), size)).unflatten(0, (size, -1))
+        return seconds[len(window) - 1].clone()
 
     def _convolve(self, earshot: Earshot, second: Samples) -> Tensor:
         number, samples = len(earshot.peaks), np.concatenate([earshot.tail, second])
