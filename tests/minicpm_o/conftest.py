@@ -10,13 +10,18 @@ from antiphon.stages.placement import CPU
 from antiphon.stages.settings import RecipeSettings
 from antiphon.stages.whisper import load_recogniser
 from antiphon.stages.whisper.model import Shape
-from tests.minicpm_o import tiny
+from tests.minicpm_o import tiny, tiny_duplex
 from tests.qwen3_omni.calling import RecordingScheduler
 
 
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     return tiny.save(tmp_path_factory.mktemp("minicpm"))
+
+
+@pytest.fixture(scope="session")
+def duplex_checkpoint(tmp_path_factory):
+    return tiny_duplex.save(tmp_path_factory.mktemp("duplex"))
 
 
 @pytest.fixture(autouse=True)
@@ -56,3 +61,8 @@ async def load_minicpm():
 @pytest.fixture
 async def minicpm(checkpoint, load_minicpm):
     return await load_minicpm(checkpoint)
+
+
+@pytest.fixture
+async def duplex(duplex_checkpoint, load_minicpm):
+    return await load_minicpm(duplex_checkpoint, session_mode="duplex")
