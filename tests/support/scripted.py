@@ -259,7 +259,7 @@ class ScriptedRecipe(Recipe):
         """Wait until all work is over, gated or resting, and what follows from it has happened."""
 
         def busy(job):
-            due = job.ready() and surplus(job.ticket, time.monotonic(), Pacing()) < 0
+            due = job.ready() and surplus(job.ticket, job.ticket.slack(), Pacing()) < 0
             return not job.finished and (due or job.ticket.cancelled)
 
         calm = 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from antiphon.engine.stage import Job, Stage
 from antiphon.engine.tickets import Priority, Ticket
@@ -37,12 +37,27 @@ class Choice:
     jobs: list[Job]
 
 
-def surplus(ticket: Ticket, now: float, pacing: Pacing) -> float:
+class _Standing(NamedTuple):
+    """Sorts by urgency.
+
+    Within a wave the last catches up, to share the others' batches. Within one ticket the downstream job
+    goes first, since it is closest to making sound.
+    """
+
+    due: float
+    wave: int
+    steps: int
+    ticket_serial: int
+    upstream: int
+    surplus: float
+    entry: Entry
+
+
+def surplus(ticket: Ticket, slack: float, pacing: Pacing) -> float:
     """How far the work is past the point where it rests; negative while it has more to do."""
     if not ticket.paced:
         return -pacing.lead
-    speculative = ticket.priority is Priority.SPECULATIVE
-    return ticket.slack(now) - (pacing.speculative_lead if speculative else pacing.lead)
+    return slack - (pacing.speculative_lead if ticket.priority is Priority.SPECULATIVE else pacing.lead)
 
 
 def necessity(leader: Ticket, now: float, fullness: float) -> float:
@@ -71,30 +86,26 @@ def choose(
     entries: Iterable[Entry], now: float, pacing: Pacing, batch_limits: Mapping[str, int] | None = None
 ) -> Choice | float | None:
     """The next step; or the seconds until resting work is due; or None when nothing is ready."""
-
-    def urgency(entry: Entry) -> tuple[float, int, int, int, int]:
-        ticket = entry.job.ticket
-        slack = ticket.slack(now) - pacing.margin if ticket.started else 0.0
-        slack += _PATIENCE if ticket.patient else 0.0
-        # Within a wave the last catches up, to share the others' batches.
-        # Within one ticket the downstream job goes first, since it is closest to making sound.
-        return slack + ticket.priority.value, ticket.wave, ticket.steps, ticket.serial, -entry.serial
-
-    ready = sorted((entry for entry in entries if entry.stage.ready(entry.job)), key=urgency)
-    surpluses = [surplus(entry.job.ticket, now, pacing) for entry in ready]
-    leader = next((entry for entry, ahead in zip(ready, surpluses, strict=True) if ahead < 0), None)
-    if leader is None:
-        return min(surpluses, default=None)
+    ready = [_standing(entry, now, pacing) for entry in entries if entry.stage.ready(entry.job)]
+    first = min((one for one in ready if one.surplus < 0), default=None)
+    if first is None:
+        return min((one.surplus for one in ready), default=None)
 
     # A larger batch is a slower step, so offline work never rides along with a caller's.
-    offline = leader.job.ticket.priority is Priority.OFFLINE
+    stage, offline = first.entry.stage, first.entry.job.ticket.priority is Priority.OFFLINE
+    alike = sorted(one for one in ready if one.entry.stage is stage and one.surplus < pacing.coalesce)
     companions = [
-        entry.job
-        for entry, ahead in zip(ready, surpluses, strict=True)
-        if entry is not leader
-        and entry.stage is leader.stage
-        and ahead < pacing.coalesce
-        and (entry.job.ticket.priority is Priority.OFFLINE) == offline
+        one.entry.job
+        for one in alike
+        if one is not first and (one.entry.job.ticket.priority is Priority.OFFLINE) == offline
     ]
-    most = batch_limits.get(leader.stage.name) if batch_limits else None
-    return Choice(leader.stage, leader.stage.gather([leader.job, *companions][:most]))
+    most = batch_limits.get(stage.name) if batch_limits else None
+    return Choice(stage, stage.gather([first.entry.job, *companions][:most]))
+
+
+def _standing(entry: Entry, now: float, pacing: Pacing) -> _Standing:
+    ticket = entry.job.ticket
+    slack = ticket.slack(now)
+    due = (slack - pacing.margin if ticket.started else 0.0) + (_PATIENCE if ticket.patient else 0.0)
+    due, ahead = due + ticket.priority.value, surplus(ticket, slack, pacing)
+    return _Standing(due, ticket.wave, ticket.steps, ticket.serial, -entry.serial, ahead, entry)

@@ -177,9 +177,12 @@ class _Lane:
             return True
         if job.ticket.cancelled or self._closing:
             job.finish(Cancelled())
-        elif error := next((stream.error for stream in job.inputs if stream.error), None):
-            job.finish(error)
-        return job.finished
+            return True
+        for stream in job.inputs:  # a plain loop, since every job is asked before every step
+            if stream.error:
+                job.finish(stream.error)
+                return True
+        return False
 
     async def _compute(self, stage: Stage[Any, Any], jobs: list[Job]) -> Sequence[Any]:
         self._stepping_since = started = time.monotonic()
