@@ -29,7 +29,7 @@ NEVER_IMPORTS = {
     "offline": {"torch", "aiohttp", "socket"},
     "phone": {"torch"},
     "realtime": {"torch", "aiohttp", "socket"},
-    "replicas": {"torch", "aiohttp", "socket"},
+    "replicas": {"torch", "aiohttp"},
     "engine": {"torch"},
     "codecs": {"torch", "asyncio"},
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from antiphon.codecs import pcm
+from tests.replicas.calling import MANUAL, SCRIPTED, answered_by, fail_in_mid_reply, speak
 from tests.support.calls import voice
 from tests.support.ray_cluster import can_isolate, is_isolated, run_isolated, two_nodes
 from tests.support.replicas import eventually
@@ -18,9 +18,7 @@ from tests.support.wire import dial
 
 pytestmark = pytest.mark.slow
 
-SCRIPTED = "tests.support.replicated_command"
 ASR, LLM = "openai/whisper-tiny", "HuggingFaceTB/SmolLM2-135M-Instruct"
-MANUAL = {"input": {"turn_detection": None, "transcription": {"model": "whisper-1"}}}
 
 
 def test_on_ray():
@@ -55,25 +53,6 @@ def workers():
 def node_of(pid):
     """The id of its raylet."""
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
-
-
-async def speak(line, samples):
-    await line.append(pcm.encode(samples))
-    await line.send("input_audio_buffer.commit")
-    return (await line.until("conversation.item.input_audio_transcription.completed")).transcript
-
-
-async def answered_by(line, text="hello"):
-    pid, *words = (await line.ask(text)).split()
-    return int(pid), words
-
-
-async def fail_in_mid_reply(line, text, stop_worker):
-    await line.type(text)
-    await line.until("response.output_audio.delta")
-    stop_worker()
-    response = (await line.until("response.done")).response
-    assert (response.status, response.status_details.error.type) == ("failed", "server_error")
 
 
 class TestIsolated:

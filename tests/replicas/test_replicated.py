@@ -15,7 +15,6 @@ from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Cancelled, Priority, Ticket
 from antiphon.errors import RequestError
 from antiphon.replicas import link as link_module
-from antiphon.replicas.cluster import gpus_named
 from antiphon.replicas.link import ReplicaLost
 from antiphon.stages.settings import RecipeSettings, StageSettings
 from tests.support.calls import MANUAL, history, voice
@@ -298,7 +297,7 @@ async def test_what_is_held_is_summed_and_steps_name_their_replica():
     ],
 )
 def test_a_replica_asks_for_the_gpus_that_its_devices_name(settings, offered, count):
-    assert gpus_named(settings, offered) == count
+    assert settings.gpus_named(offered) == count
 
 
 def test_a_single_machine_never_imports_ray():

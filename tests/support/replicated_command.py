@@ -1,7 +1,10 @@
 """The `antiphon` command with scripted models, which replicas can load too. `--llm` names the script."""
 
+import asyncio
+import logging
 import os
 import sys
+import time
 from functools import partial
 
 from antiphon.cli import lifecycle, main
@@ -22,6 +25,11 @@ def _recount(prompt):
 async def load(settings):
     if settings.llm == "broken":
         raise SetupError("there is no such model")
+    if settings.llm == "crashing":
+        os._exit(3)
+    if settings.llm == "endless":
+        logging.getLogger("antiphon").warning("loading in %d", os.getpid())
+        await asyncio.get_running_loop().run_in_executor(None, time.sleep, 3600)
     if settings.llm == "recount":
         return ScriptedRecipe(transcripts=[f"heard-by-{os.getpid()}"], replies=_recount)
     recipe = ScriptedRecipe(replies=["word " * REPLY_WORDS], step_seconds=STEP_SECONDS)
@@ -30,6 +38,8 @@ async def load(settings):
 
 
 if __name__ == "__main__":
+    from tests.support.replicated_command import load  # by a name that another process can import
+
     lifecycle.load_models = load
     lifecycle.start_replicas = partial(lifecycle.start_replicas, load=load)
     sys.exit(main())

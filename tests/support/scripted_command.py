@@ -18,5 +18,6 @@ async def load_recipe(settings):
 
 
 if __name__ == "__main__":
+    os.environ["ANTIPHON_ENGINE_PROCESS"] = "never"  # another process would load the real models
     sys.modules["antiphon.stages.recipes"] = SimpleNamespace(load_recipe=load_recipe)
     sys.exit(main())

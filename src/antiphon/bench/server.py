@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,13 +34,17 @@ class OwnServer:
     start_seconds: float
 
     def memory(self) -> Memory | None:
-        """None where there is no /proc to ask."""
-        try:
-            status = Path(f"/proc/{self.pid}/status").read_text()
-            kib = dict(re.findall(r"(VmRSS|VmHWM):\s*(\d+)", status))
-            return Memory(*(round(int(kib[name]) * 1024 / 1e6) for name in ("VmRSS", "VmHWM")))
-        except (OSError, KeyError):
-            return None
+        """With that of the engine's process, if it has one. None where there is no /proc to ask."""
+        family = [row for row in _processes() if self.pid in (row.get("Pid"), row.get("PPid"))]
+        totals = [round(sum(row.get(name, 0) for row in family) * 1024 / 1e6) for name in ("VmRSS", "VmHWM")]
+        return Memory(*totals) if all(totals) else None
+
+
+def _processes() -> Iterator[dict[str, int]]:
+    for path in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):  # it has ended
+            fields = re.findall(r"^(\w+):\s*(\d+)", path.read_text(errors="replace"), re.MULTILINE)
+            yield {name: int(value) for name, value in fields}
 
 
 @asynccontextmanager

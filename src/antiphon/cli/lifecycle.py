@@ -10,17 +10,20 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 from antiphon.cli.client_flags import check_writable
+from antiphon.cli.engine_flags import wants_own_process
 from antiphon.cli.flags import recipe_settings, settings_from
-from antiphon.cli.logs import start_logging
+from antiphon.cli.logs import logged, start_logging
 from antiphon.cli.phone_flags import phone_settings
 from antiphon.errors import SetupError
 from antiphon.phone.ports import Ports
 from antiphon.realtime.service import Service
 from antiphon.realtime.turns.vad import load_vad
 from antiphon.replicas.cluster import start_replicas
+from antiphon.replicas.process import start_engine_process
 from antiphon.replicas.settings import ClusterSettings
 from antiphon.replicas.worker import load_models
 from antiphon.stages.voice_folder import VoiceFolder
@@ -86,6 +89,10 @@ async def _load(args: argparse.Namespace, running: AsyncExitStack) -> Service:
     vad = load_vad(args.vad)
     if settings.replicas > 1 or args.ray_address:
         recipe = await start_replicas(settings, settings_from(ClusterSettings, args))
+    elif wants_own_process(args.engine_process, settings):
+        keys = [key.key for key in settings_from(WebSettings, args).all_keys]
+        log = argparse.Namespace(log_level=args.log_level, log_format=args.log_format)
+        recipe = await start_engine_process(settings, partial(logged, log, keys, load_models))
     else:
         recipe = await load_models(settings)
     running.push_async_callback(recipe.close)

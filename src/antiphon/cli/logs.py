@@ -4,9 +4,13 @@ import argparse
 import json
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
+
+A = TypeVar("A")
+T = TypeVar("T")
 
 _USUAL_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _PLAIN = re.compile(r"[\w.:/-]+")
@@ -26,6 +30,12 @@ def start_logging(args: argparse.Namespace, keys: Iterable[str]) -> None:
     handler.setFormatter(Formatter(keys, as_json=args.log_format == "json"))
     logging.basicConfig(handlers=[handler], level=max(logging.WARNING, _level(args)))
     logging.getLogger("antiphon").setLevel(_level(args))
+
+
+def logged(args: argparse.Namespace, keys: Iterable[str], function: Callable[[A], T], argument: A) -> T:
+    """Call the function in another process, whose log is to be like the server's."""
+    start_logging(args, keys)
+    return function(argument)
 
 
 def _level(args: argparse.Namespace) -> int:

@@ -3,6 +3,7 @@
 import argparse
 
 from antiphon.cli.config import add_config_flag
+from antiphon.cli.engine_flags import add_engine_flags
 from antiphon.cli.flags import add_access_flags, add_agent_flags, add_model_flags
 from antiphon.cli.logs import add_log_flags
 from antiphon.cli.network_flags import add_network_flags
@@ -17,6 +18,7 @@ FLAG_GROUPS = (
     add_network_flags,
     add_phone_flags,
     add_log_flags,
+    add_engine_flags,
     add_ray_flags,
 )
 

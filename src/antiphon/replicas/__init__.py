@@ -1,1 +1,1 @@
-"""Whole engines in Ray actors, behind one recipe. Only `cluster` imports Ray."""
+"""Whole engines in other processes, behind one recipe. Only `cluster` imports Ray."""

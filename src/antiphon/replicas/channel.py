@@ -1,4 +1,4 @@
-"""One end of the messages between the front and a replica. Ray carries them in batches."""
+"""One end of the messages between the front and a replica, which travel in batches."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""Starts the replicas as Ray actors, and takes each back into service when Ray has restarted it."""
+"""Starts the replicas as Ray actors, which Ray restarts when they die."""
 
 import asyncio
 import logging
@@ -8,24 +8,20 @@ import secrets
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from types import ModuleType
-from typing import Any, get_args
+from typing import Any
 
 from antiphon.engine.recipe import Recipe
 from antiphon.errors import SetupError
+from antiphon.replicas.channel import Message
 from antiphon.replicas.host import News
-from antiphon.replicas.link import SILENCE_SECONDS, Link
-from antiphon.replicas.recipe import Replicated
-from antiphon.replicas.seats import Pool
+from antiphon.replicas.link import Link
+from antiphon.replicas.replica import Replica, one_line, put_in_service
 from antiphon.replicas.settings import ClusterSettings
 from antiphon.replicas.worker import Loader, Worker, load_models
-from antiphon.stages.settings import RecipeSettings, StageName
-
-log = logging.getLogger(__name__)
+from antiphon.stages.settings import RecipeSettings
 
 _OBJECT_STORE_BYTES = 256 * 2**20  # only images and long clips pass through it
 _MOST_THREADS = 8
-_RETRY_SECONDS = 1.0
-_LONGEST_RETRY_SECONDS = 10.0
 
 
 async def start_replicas(
@@ -39,65 +35,39 @@ async def start_replicas(
             max_restarts=-1, scheduling_strategy="SPREAD", **_demand(ray, settings, cluster)
         )
         settings = replace(settings, threads=settings.threads or _share_of_cores(ray, settings.replicas))
-        replicas = [_Replica(ray, n, actors.remote(load, settings)) for n in range(settings.replicas)]
+        replicas = [_Actor(ray, n, actors.remote(load, settings)) for n in range(settings.replicas)]
         for replica in replicas:
             running.callback(ray.kill, replica.actor)
-        pool = Pool(await asyncio.gather(*(replica.attach() for replica in replicas)))
-        for replica in replicas:
-            running.push_async_callback(_stop, asyncio.create_task(replica.keep_in_service(pool)))
-        return Replicated(pool, running.pop_all().aclose)
+        return await put_in_service(replicas, running)
 
 
-async def _stop(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.wait([task])
-
-
-class _Replica:
+class _Actor(Replica):
     def __init__(self, ray: ModuleType, number: int, actor: Any) -> None:
-        self.actor = actor
-        self._ray, self._number, self._name = ray, number, f"replica-{number}"
+        self.actor, self.name = actor, f"replica-{number}"
+        self._ray = ray
 
     async def attach(self) -> Link:
         try:
-            return Link(self._name, await self.actor.attach.remote())
+            return Link(self.name, await self.actor.attach.remote())
         except self._ray.exceptions.RayError as error:
             cause = getattr(error, "cause", None) or error
             if isinstance(cause, SetupError):
-                raise SetupError(f"{self._name}: {cause}") from None
-            raise SetupError(f"{self._name} did not start: {_one_line(cause)}") from error
+                raise SetupError(f"{self.name}: {cause}") from None
+            raise SetupError(f"{self.name} did not start: {one_line(cause)}") from error
 
-    async def keep_in_service(self, pool: Pool) -> None:
-        while True:
-            try:
-                await pool.links[self._number].run(self._tell, self._ask)
-            except Exception as error:
-                silent = isinstance(error, TimeoutError)
-                cause = f"it was silent for {SILENCE_SECONDS:g} s" if silent else _one_line(error)
-                log.error("%s is lost, and its callers move to the others: %s", self._name, cause)
-                if not isinstance(error, self._ray.exceptions.RayActorError):
-                    self._ray.kill(self.actor, no_restart=False)
-            pool.links[self._number] = await self._await_restart()
-            log.info("%s is back", self._name)
-
-    async def _await_restart(self) -> Link:
-        pause = _RETRY_SECONDS
-        while True:
-            await asyncio.sleep(pause)
-            try:
-                return await self.attach()
-            except SetupError as error:
-                if isinstance(error.__cause__, self._ray.exceptions.ActorUnavailableError):
-                    continue  # Ray has yet to find it a place
-                log.error("%s", error)
-                self._ray.kill(self.actor, no_restart=False)  # half-loaded models would hold their memory
-                pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
-
-    async def _tell(self, batch: object) -> None:
+    async def tell(self, batch: list[Message]) -> None:
         await self.actor.tell.remote(pickle.dumps(batch))
 
-    async def _ask(self) -> News:
+    async def ask(self) -> News:
         return pickle.loads(await self.actor.ask.remote())
+
+    async def discard(self, error: Exception) -> None:
+        if not isinstance(error, self._ray.exceptions.RayActorError):
+            self._ray.kill(self.actor, no_restart=False)
+
+    def is_on_its_way(self, error: SetupError) -> bool:
+        """Ray has yet to find it a place."""
+        return isinstance(error.__cause__, self._ray.exceptions.ActorUnavailableError)
 
 
 def _connect(cluster: ClusterSettings) -> ModuleType:
@@ -122,14 +92,14 @@ def _connect(cluster: ClusterSettings) -> ModuleType:
         else:
             ray.init(cluster.ray_address, logging_level=logging.ERROR)
     except Exception as error:
-        raise SetupError(f"cannot use Ray at {cluster.ray_address or 'local'}: {_one_line(error)}") from error
+        raise SetupError(f"cannot use Ray at {cluster.ray_address or 'local'}: {one_line(error)}") from error
     return ray
 
 
 def _demand(ray: ModuleType, settings: RecipeSettings, cluster: ClusterSettings) -> dict[str, Any]:
     """What each actor reserves. Ray would wait in silence for more than the cluster has."""
     offered = ray.cluster_resources()
-    gpus = gpus_named(settings, "GPU" in offered) if cluster.replica_gpus is None else cluster.replica_gpus
+    gpus = settings.gpus_named("GPU" in offered) if cluster.replica_gpus is None else cluster.replica_gpus
     cpus, custom = settings.threads or 0, dict(cluster.replica_resources)
     for name, each in {"CPU": cpus, "GPU": gpus, **custom}.items():
         largest = max(node["Resources"].get(name, 0) for node in ray.nodes() if node["Alive"])
@@ -141,20 +111,6 @@ def _demand(ray: ModuleType, settings: RecipeSettings, cluster: ClusterSettings)
     return {"num_cpus": cpus, "num_gpus": gpus, "resources": custom}
 
 
-def gpus_named(settings: RecipeSettings, any_offered: bool) -> int:
-    """A replica numbers its own GPUs from 0."""
-    count = 0
-    for stage in get_args(StageName):
-        kind, _, index = settings.device_of(stage).partition(":")
-        if kind == "cuda" or (kind == "auto" and any_offered):
-            count = max(count, int(index) + 1 if index.isdecimal() else 1)
-    return count
-
-
 def _share_of_cores(ray: ModuleType, replicas: int) -> int:
     """Replicas that each took all of a machine's cores would spin against one another."""
     return max(1, min(_MOST_THREADS, int(ray.cluster_resources().get("CPU", 0)) // replicas))
-
-
-def _one_line(error: BaseException) -> str:
-    return " ".join(str(error).split())[:300] or type(error).__name__

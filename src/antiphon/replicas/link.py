@@ -43,9 +43,10 @@ class StandIn(ABC):
 class Link(Channel):
     """Once it is lost, what is sent goes nowhere and every answer is a `ReplicaLost`."""
 
-    def __init__(self, name: str, profile: Profile) -> None:
+    def __init__(self, name: str | None, profile: Profile) -> None:
+        """`name` tells its lanes from those of other replicas."""
         super().__init__()
-        self.name, self.profile = name, profile
+        self.profile, self._lane_prefix = profile, f"{name}/" if name else ""
         self.alive = True
         self.held: dict[str, int] = {}
         self.steps: deque[Step] = deque(maxlen=_STEPS_KEPT)
@@ -129,7 +130,7 @@ class Link(Channel):
             self.held = news.held
             offset = time.monotonic() - news.sent_at  # each machine has a clock of its own
             for step in news.steps:
-                lane = f"{self.name}/{step.lane}"
+                lane = self._lane_prefix + step.lane
                 self.steps.append(step._replace(lane=lane, started=step.started + offset))
             self.receive(news.messages)
             if not news.healthy:

@@ -1,4 +1,4 @@
-"""The class of the Ray actors."""
+"""How a replica loads its models, and the class of the Ray actors."""
 
 import gc
 import pickle
@@ -17,6 +17,13 @@ async def load_models(settings: RecipeSettings) -> Recipe:
     return await load_recipe(settings)
 
 
+async def load_for_good(load: Loader, settings: RecipeSettings) -> Recipe:
+    recipe = await load(settings)
+    gc.collect()
+    gc.freeze()  # or full collections would walk all the libraries, in mid-call
+    return recipe
+
+
 class Worker:
     """Messages are bytes, which Ray passes on untouched: its own arrays would be read-only."""
 
@@ -29,9 +36,7 @@ class Worker:
         if self._recipe:
             self._host.close()
         else:
-            self._recipe = await self._load(self._settings)
-            gc.collect()
-            gc.freeze()  # or full collections would walk all the libraries, in mid-call
+            self._recipe = await load_for_good(self._load, self._settings)
         self._host: Host = Host(self._recipe)
         return Profile.of(self._recipe)
 

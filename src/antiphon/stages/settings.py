@@ -1,7 +1,7 @@
 """Which models to load, and where. Free of torch, so that commands can parse flags quickly."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 from antiphon.errors import SetupError
 
@@ -67,6 +67,15 @@ class RecipeSettings:
         """A vocoder stays with its talker unless it is placed."""
         usual = self.device_of("talker") if name == "vocoder" else self.device
         return self.stage(name).devices or usual
+
+    def gpus_named(self, any_offered: bool) -> int:
+        """How many GPUs the stages' devices reach to, counting from 0."""
+        count = 0
+        for stage in get_args(StageName):
+            kind, _, index = self.device_of(stage).partition(":")
+            if kind == "cuda" or (kind == "auto" and any_offered):
+                count = max(count, int(index) + 1 if index.isdecimal() else 1)
+        return count
 
     @property
     def dummy(self) -> bool:

@@ -1,0 +1,36 @@
+"""Whether the engine shares the server's process."""
+
+import argparse
+import os
+import shutil
+
+from antiphon.errors import SetupError
+from antiphon.stages.settings import RecipeSettings
+
+
+def add_engine_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument_group("the engine").add_argument(
+        "--engine-process",
+        choices=("auto", "always", "never"),
+        default="auto",
+        help="run the models in a process of their own; auto, the default, does so on a GPU",
+    )
+
+
+def wants_own_process(choice: str, settings: RecipeSettings) -> bool:
+    """On a CPU the steps are long and free of the GIL, so a second process would only cost memory."""
+    obstacle = _obstacle(settings)
+    if choice == "always" and obstacle:
+        raise SetupError(f"--engine-process always does not work {obstacle}")
+    if choice != "auto":
+        return choice == "always"
+    if obstacle or settings.plugins:  # a plugin may count on living in the server's process
+        return False
+    has_gpu = bool(shutil.which("nvidia-smi"))  # PyTorch would take seconds to say
+    return settings.gpus_named(has_gpu) > 0
+
+
+def _obstacle(settings: RecipeSettings) -> str | None:
+    if os.name != "posix":
+        return "on Windows"
+    return "with --session-mode duplex" if settings.session_mode == "duplex" else None
