@@ -37,8 +37,9 @@ class _Hidden:
         if run_on(self._sum.device):
             from antiphon.stages.decoder.kernels.diffusion import add_and_norm
 
+            change, gate = update or (None, None)
             with torch.cuda.device_of(self._sum):
-                return add_and_norm(self._sum, *(update or (None, None)), scale, shift, _EPSILON, dtype)
+                return add_and_norm(self._sum, change, gate, scale, shift, _EPSILON, dtype)
         if update:
             self._sum.addcmul_(*update)
         return functional.layer_norm(self._sum, scale.shape, scale, shift, _EPSILON).to(dtype)
