@@ -8,6 +8,7 @@ import asyncio
 import random
 import sys
 import time
+from contextlib import AsyncExitStack
 from itertools import cycle, islice
 from statistics import median
 
@@ -50,10 +51,10 @@ def describe(replies: list[list[Arrival]], random_weights: bool) -> str:
 
 
 async def main(args: argparse.Namespace) -> None:
-    async with (
-        own_server(args.serve_arguments) as server,
-        aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(limit=0)) as http,
-    ):
+    async with AsyncExitStack() as stack:
+        url = args.url or (await stack.enter_async_context(own_server(args.serve_arguments))).url
+        http = aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0))
+        await stack.enter_async_context(http)
         await speak(http, next(TEXTS))
         for rate in args.rates:
             chance = random.Random(0)  # uniform times are a Poisson process whose count is known
@@ -85,6 +86,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--streams", type=int, nargs="*", default=[64], help="each makes three requests in a row"
     )
+    parser.add_argument("--url", help="of a running server, in the place of SERVE_ARGS")
     parser.add_argument("--random-weights", action="store_true", help="time the first bytes")
     parser.add_argument("serve_arguments", nargs="*", metavar="-- SERVE_ARGS")
     asyncio.run(main(parser.parse_args()))

@@ -145,6 +145,21 @@ def test_the_stage_nearest_to_sound_goes_first():
     assert choose(work, 0.0, Pacing()).stage is downstream
 
 
+@pytest.mark.parametrize("upstream_ready", [True, False])
+def test_a_stage_waits_for_company_only_while_its_upstream_can_run(upstream_ready):
+    upstream, downstream = Inverter(), Inverter()
+    downstream.waits_for = lambda job, others: any(not downstream.ready(other) for other in others)
+    ticket, later = (Ticket(Priority.LIVE, clock=lambda: 0.0) for _ in range(2))
+    work = [
+        Entry(upstream, Invert(ticket, Stream.of(1) if upstream_ready else Stream()), 0),
+        Entry(downstream, Invert(ticket, Stream.of(1)), 1),
+        Entry(downstream, Invert(later, Stream()), 2),
+    ]
+    assert choose(work, 0.0, Pacing(waves=True)).stage is (upstream if upstream_ready else downstream)
+    assert choose(work[:2], 0.0, Pacing(waves=True)).stage is downstream
+    assert choose(work, 0.0, Pacing()).stage is downstream
+
+
 @pytest.mark.parametrize(("waves", "batches"), [(False, [1] * 6), (True, [3, 3])])
 async def test_a_queue_for_the_first_sound_shares_its_later_steps_in_a_wave(waves, batches):
     scheduler, alone, together = Scheduler(Pacing(waves=waves)), Inverter(), Inverter()

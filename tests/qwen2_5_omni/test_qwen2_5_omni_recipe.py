@@ -21,6 +21,7 @@ from antiphon.stages import weights
 from antiphon.stages.checkpoint import Checkpoint
 from antiphon.stages.placement import Placement
 from antiphon.stages.qwen2_5_omni import recipe, talking
+from antiphon.stages.qwen2_5_omni.token2wav import SoundJob
 from antiphon.stages.settings import RecipeSettings
 from antiphon.stages.thinker import jobs
 from tests.qwen2_5_omni.asking import EXACT, GREEDY, answer_afresh, assert_same
@@ -185,3 +186,21 @@ def test_qwen2_5_omni_at_full_size_reads_the_tensors_that_the_reference_stores(m
     recipe.Loader(settings, checkpoint, Placement(torch.device("meta")), Scheduler()).recipe()
     unused = ("thinker.visual.", "thinker.audio_tower.audio_bos_eos_token")
     assert read == {name: tuple(value.shape) for name, value in stored.items() if not name.startswith(unused)}
+
+
+async def test_qwen2_5_omni_waits_for_callers_who_are_nearly_ready_but_not_for_ever(omni):
+    stage = omni.speaker.token2wav
+
+    def with_codes(count):
+        job = SoundJob(Stream(), Stream(), None, Voicing(), unpaced())
+        job.codes.extend([(0,)] * count)
+        return job
+
+    first = next(count for count in range(100) if stage.ready(with_codes(count)))  # two blocks
+    ready, nearly = with_codes(first), with_codes(first - 1)
+    assert stage.waits_for(ready, [nearly])
+    assert not stage.waits_for(ready, [with_codes(0), with_codes(first)])
+    assert not stage.waits_for(ready, [nearly, *[with_codes(first)] * (stage.max_batch - 1)])
+    assert not stage.waits_for(with_codes(first + first // 2), [nearly])
+    ready.codes.end()
+    assert not stage.waits_for(ready, [nearly])

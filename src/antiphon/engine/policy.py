@@ -1,6 +1,6 @@
 """Which step runs next: earliest deadline first, as a pure function."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,8 +19,8 @@ class Pacing:
     lead: float = 3.0  # a live reply rests when it is this far ahead
     speculative_lead: float = 1.0
     coalesce: float = 0.5  # a resting reply still joins others' batches up to this much further
-    # Work that has queued up for its first sound goes there in step. It pays where a batch costs little
-    # more than one job does.
+    # Work that has queued up for its first sound goes there in step, and a stage may wait for a fuller
+    # batch. It pays where a batch costs little more than one job does.
     waves: bool = False
 
 
@@ -83,13 +83,16 @@ def wave_of(leader: Ticket, entries: Iterable[Entry]) -> set[Ticket]:
 
 
 def choose(
-    entries: Iterable[Entry], now: float, pacing: Pacing, batch_limits: Mapping[str, int] | None = None
+    entries: Sequence[Entry], now: float, pacing: Pacing, batch_limits: Mapping[str, int] | None = None
 ) -> Choice | float | None:
     """The next step; or the seconds until resting work is due; or None when nothing is ready."""
     ready = [_standing(entry, now, pacing) for entry in entries if entry.stage.ready(entry.job)]
     first = min((one for one in ready if one.surplus < 0), default=None)
     if first is None:
         return min((one.surplus for one in ready), default=None)
+    if pacing.waves and _waits(first.entry, entries):
+        upstream = (one for one in ready if one.ticket_serial == first.ticket_serial and one is not first)
+        first = min(upstream, default=first)
 
     # A larger batch is a slower step, so offline work never rides along with a caller's.
     stage, offline = first.entry.stage, first.entry.job.ticket.priority is Priority.OFFLINE
@@ -101,6 +104,16 @@ def choose(
     ]
     most = batch_limits.get(stage.name) if batch_limits else None
     return Choice(stage, stage.gather([first.entry.job, *companions][:most]))
+
+
+def _waits(leader: Entry, entries: Iterable[Entry]) -> bool:
+    priority = leader.job.ticket.priority
+    others = (
+        entry.job
+        for entry in entries
+        if entry.stage is leader.stage and entry is not leader and entry.job.ticket.priority is priority
+    )
+    return leader.stage.waits_for(leader.job, others)
 
 
 def _standing(entry: Entry, now: float, pacing: Pacing) -> _Standing:

@@ -1,7 +1,7 @@
 """The stage protocol: what the scheduler needs from a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from antiphon.engine.streams import Stream
@@ -48,6 +48,13 @@ class Stage(ABC, Generic[J, R]):
     def gather(self, jobs: list[J]) -> list[J]:
         """Choose one step's batch from the ready jobs. The first is the most urgent and must be in it."""
         return jobs[: self.max_batch]
+
+    def waits_for(self, job: J, others: Iterable[J]) -> bool:
+        """Whether the job's upstream should run on for now, so that more of the others can share its step.
+
+        For steps that cost far more than those which feed them. It must give up after a bounded wait.
+        """
+        return False
 
     @abstractmethod
     def step(self, jobs: list[J]) -> Sequence[R | Exception]:

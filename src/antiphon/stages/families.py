@@ -19,6 +19,9 @@ class Family:
     checkpoints: tuple[str, ...]  # by their published names
     memory: str
     reference: str  # the implementation that it is compared with
+    # On a GPU, the seconds of audio left at which a reply goes before another's first sound. It is less than
+    # a first chunk, so that a reply that has just begun does not hold up the next caller's.
+    margin: float = 0.04
     duplex: bool = False  # whether it can decide by itself when to speak
     real_weights: bool = False  # whether trained weights were ever heard; otherwise only random ones ran
     gpu: str | None = None  # the card that it has run on
@@ -53,6 +56,7 @@ FAMILIES = (
         checkpoints=("Qwen/Qwen2.5-Omni-7B", "Qwen/Qwen2.5-Omni-3B"),
         memory="19 GiB of weights (7B) or about 9 GiB (3B)",
         reference="transformers",
+        margin=0.15,  # a step of its vocoder can take 0.1 s
         gpu="H200",
     ),
     Family(
@@ -64,6 +68,7 @@ FAMILIES = (
         memory="17 GiB of weights",
         reference="MiniCPM-o-Demo and minicpmo-utils 1.0.6",
         duplex=True,
+        gpu="H200",
     ),
     Family(
         title="Qwen3-TTS",
@@ -88,7 +93,7 @@ FAMILIES = (
         model_types=("moss_tts_local",),
         checkpoints=("OpenMOSS-Team/MOSS-TTS-Local-Transformer-v1.5",),
         memory="about 12 GiB of weights",
-        reference="OpenMOSS/MOSS-TTS and vllm-omni's codec",
+        reference="OpenMOSS/MOSS-TTS; its stereo codec only against vllm-omni's copy",
         gpu="H200",
     ),
     Family(
@@ -98,7 +103,7 @@ FAMILIES = (
         model_types=("moss_tts_nano",),
         checkpoints=("OpenMOSS-Team/MOSS-TTS-Nano",),
         memory="0.5 GiB of weights",
-        reference="mlx-audio 0.6.2 (a port)",
+        reference="OpenMOSS/MOSS-TTS-Nano's ONNX runtime; its prompt and stereo codec only against ports",
         gpu="H200",
     ),
     Family(

@@ -13,7 +13,7 @@ from antiphon.engine.scheduler import Scheduler
 from antiphon.errors import SetupError
 from antiphon.stages.cascade_loading import load_cascade
 from antiphon.stages.checkpoint import Checkpoint
-from antiphon.stages.families import FAMILIES, find_family, model_type
+from antiphon.stages.families import FAMILIES, Family, find_family, model_type
 from antiphon.stages.freeing import trim_heap
 from antiphon.stages.placement import Placement, place, thread_count
 from antiphon.stages.registry import is_registered, load_registered, run_plugins
@@ -21,8 +21,6 @@ from antiphon.stages.settings import DEFAULT_LLM, RecipeSettings, StageName
 
 # On a CPU the next phrase takes several tenths of a second to think of and voice.
 _CPU_PACING = Pacing(margin=0.6)
-# Less than a first chunk, so that a reply that has just begun does not hold up the next caller's.
-_GPU_FRAME_PACING = Pacing(margin=0.04, waves=True)
 
 
 async def load_recipe(settings: RecipeSettings) -> Recipe:
@@ -35,12 +33,10 @@ async def load_recipe(settings: RecipeSettings) -> Recipe:
         settings = replace(settings, model=None, tts=settings.model)
     if settings.session_mode == "duplex":
         _require_duplex(settings.model)
-    frame_by_frame = placement.cuda and (settings.model or model_type(settings.tts))
-    gpu_pacing = _GPU_FRAME_PACING if frame_by_frame else Pacing()
     batch_limits = {
         str(stage.stage_id): stage.max_num_seqs for stage in settings.stages if stage.max_num_seqs
     }
-    scheduler = Scheduler(gpu_pacing if placement.cuda else _CPU_PACING, batch_limits)
+    scheduler = Scheduler(_gpu_pacing(settings) if placement.cuda else _CPU_PACING, batch_limits)
     try:
         for other in {place(settings, stage) for stage in get_args(StageName)}:
             if other.cuda:
@@ -61,6 +57,13 @@ async def load_recipe(settings: RecipeSettings) -> Recipe:
         raise
     finally:
         trim_heap()
+
+
+def _gpu_pacing(settings: RecipeSettings) -> Pacing:
+    if not (settings.model or model_type(settings.tts)):
+        return Pacing()  # it speaks in phrases, not frame by frame
+    family = find_family(model_type(settings.model), "omni") if settings.model else None
+    return Pacing(margin=(family or Family).margin, waves=True)
 
 
 def _require_duplex(model: str | None) -> None:

@@ -1,6 +1,6 @@
 """The stage that turns codes into audio, a chunk of blocks at a time, with one more block as a look ahead."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -20,9 +20,10 @@ from antiphon.stages.speech_layers.tempo import Tempo
 from antiphon.stages.speech_layers.vocoder import characters_in
 
 SHORT_CHUNK, LONG_CHUNK = 1, 4  # blocks
-_SHORT_CHUNKS = 3  # after these, the listener has enough to play while a long one is made
+_SHORT_CHUNKS = 5  # after these, even 16 listeners have enough to play while their long ones are made
 _BATCH_SIZES = (1, 2, 4, 8, 16)
 _STEP_BLOCKS = 32  # more would only keep other work waiting
+_AT_EASE_SECONDS = 0.4  # of audio left, with which a job can wait a long chunk for company
 _FADE = np.sin(np.linspace(0, np.pi / 2, OUTPUT_RATE // 100, dtype=np.float32)) ** 2
 
 
@@ -70,11 +71,21 @@ class Token2Wav(Stage[SoundJob, Samples]):
                     self._run([job] * rows, chunk)
 
     def ready(self, job: SoundJob) -> bool:
-        return job.codes.ended or len(job.codes.items) >= (job.done + job.chunk + 1) * self._block_codes
+        return self._lacking(job) <= 0
 
     def gather(self, jobs: list[SoundJob]) -> list[SoundJob]:
         chunk = jobs[0].chunk
-        return [job for job in jobs if job.chunk == chunk][: min(self.max_batch, _STEP_BLOCKS // chunk)]
+        return [job for job in jobs if job.chunk == chunk][: self._most_rows(chunk)]
+
+    def waits_for(self, job: SoundJob, others: Iterable[SoundJob]) -> bool:
+        """A step of one row takes as long as a dozen codes do, and a second row adds only a third to it."""
+        if job.codes.ended:
+            return False
+        blocks = job.chunk if job.ticket.slack() > _AT_EASE_SECONDS else 1
+        patience = blocks * self._block_codes + self._lacking(job)  # in codes
+        lacking = [self._lacking(other) for other in others if other.chunk == job.chunk]
+        has_room = 1 + sum(codes <= 0 for codes in lacking) < self._most_rows(job.chunk)
+        return has_room and any(0 < codes < patience for codes in lacking)
 
     def step(self, jobs: list[SoundJob]) -> Sequence[Samples]:
         return self._run(jobs, jobs[0].chunk)
@@ -94,6 +105,13 @@ class Token2Wav(Stage[SoundJob, Samples]):
 
     def close(self, job: SoundJob) -> None:
         job.past = None
+
+    def _lacking(self, job: SoundJob) -> int:
+        """The codes still to come before its next chunk can be made; negative once it has some to spare."""
+        return 0 if job.codes.ended else (job.done + job.chunk + 1) * self._block_codes - len(job.codes.items)
+
+    def _most_rows(self, chunk: int) -> int:
+        return min(self.max_batch, _STEP_BLOCKS // chunk)
 
     @torch.inference_mode()
     def _run(self, jobs: list[SoundJob], chunk: int) -> list[Samples]:
