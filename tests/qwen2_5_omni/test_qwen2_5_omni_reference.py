@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from antiphon.engine.prompt import ListenOptions, Message, Prompt, ReplyOptions, Voicing
+from antiphon.engine.prompt import ListenOptions, Message, Prompt, ReplyOptions, Sampling, Voicing
 from antiphon.engine.streams import Stream
 from antiphon.stages.qwen2_5_omni import token2wav
 from tests.qwen2_5_omni.asking import (
@@ -64,10 +64,12 @@ async def test_qwen2_5_omni_matches_reference_in_a_batch(whole, omni, expected):
 
 
 async def test_qwen2_5_omni_matches_reference_after_interruptions(whole, omni, expected):
+    chance = Sampling(seed=1)  # with some seeds the talker ends before its first code
+    seeded = ReplyOptions(Voicing("ethan", sampling=chance), sampling=chance)
     with closing(omni.open()) as dialogue:
         for turns, theirs in zip(CONVERSATIONS, expected, strict=True):
             prompt, ticket = prompt_of(omni, turns), unpaced()
-            dialogue.reply(prompt, ReplyOptions(Voicing("ethan")), ticket)
+            dialogue.reply(prompt, seeded, ticket)
             await anext(aiter(omni.scheduler.speech(ticket).frames))
             ticket.cancel()
             assert_same(await answer(omni, dialogue, prompt), theirs)
