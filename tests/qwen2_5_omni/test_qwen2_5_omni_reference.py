@@ -120,7 +120,7 @@ async def test_qwen2_5_omni_streams_close_to_the_reference_in_a_batch(omni, refe
     utterances = [random_codes(count) for count in (5, 37, 110)]
     streamed = await asyncio.gather(*(vocode(omni, codes) for codes in utterances))
     assert max(omni.scheduler.steps("vocoder")) == 3
-    assert [len(chunk) // 480 for chunk in streamed[-1]] == [12, 12, 12, 48, 26]
+    assert [len(chunk) // 480 for chunk in streamed[-1]] == [12] * 5 + [48, 2]
     errors = [
         centred_error(np.concatenate(chunks), reference.vocode(codes))
         for chunks, codes in zip(streamed, utterances, strict=True)
