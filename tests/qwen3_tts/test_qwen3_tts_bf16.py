@@ -21,7 +21,7 @@ REQUESTS = [
     {"text": "The train leaves at nine from the second platform.", "language": "en"},
     {"text": "This is said in another voice.", "clip": clip(3, "What the clip says.")},
 ]
-SETTINGS = {"max_frames": 16, "sampling": Sampling(temperature=0.0, repetition_penalty=1.0)}
+SETTINGS = {"max_frames": 30, "sampling": Sampling(temperature=0.0, repetition_penalty=1.0)}
 
 
 @pytest.fixture

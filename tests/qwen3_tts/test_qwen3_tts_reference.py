@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 TOLERANCE = 1e-4  # of the waveform, relative
-FRAMES = 24
+FRAMES = 32  # enough for a chunk of each size
 SHORT, LONG = "Hi, you.", "It's 3 o'clock; 你好, and there is more to say than frames to say it in."
 MODELS = {
     "presets": ("custom_voice", "1b7"),

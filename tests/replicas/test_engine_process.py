@@ -79,6 +79,8 @@ def test_a_failed_start_names_its_cause_in_one_line(script, cause):
         (RecipeSettings(), False, False),
         (RecipeSettings(device="cpu"), True, False),
         (RecipeSettings(device="cpu", stages=(StageSettings("talker", "cuda:1"),)), False, True),
+        (RecipeSettings(str(ROOT / "benchmarks/qwen3-omni-30b-a3b")), True, True),
+        (RecipeSettings(str(ROOT / "benchmarks/qwen3-tts-1.7b")), True, False),
         (RecipeSettings(plugins=("mine.py",)), True, False),
         (RecipeSettings(session_mode="duplex"), True, False),
     ],

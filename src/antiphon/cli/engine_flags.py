@@ -13,7 +13,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
         "--engine-process",
         choices=("auto", "always", "never"),
         default="auto",
-        help="run the models in a process of their own; auto, the default, does so on a GPU",
+        help="run the models in a process of their own; auto, the default, does so for calls on a GPU",
     )
 
 
@@ -27,7 +27,14 @@ def wants_own_process(choice: str, settings: RecipeSettings) -> bool:
     if obstacle or settings.plugins:  # a plugin may count on living in the server's process
         return False
     has_gpu = bool(shutil.which("nvidia-smi"))  # PyTorch would take seconds to say
-    return settings.gpus_named(has_gpu) > 0
+    return settings.gpus_named(has_gpu) > 0 and not _only_speaks(settings.model)
+
+
+def _only_speaks(model: str | None) -> bool:
+    """Such a server hears few callers, and the hop would add a seventh to its time to first audio."""
+    from antiphon.stages.families import find_family, model_type  # too slow an import for --help
+
+    return bool(model and (named := model_type(model)) and find_family(named, "speech"))
 
 
 def _obstacle(settings: RecipeSettings) -> str | None:

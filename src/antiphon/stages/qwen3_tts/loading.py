@@ -36,6 +36,7 @@ _CODEC = "speech_tokenizer"
 _CODEC_TYPE = "qwen3_tts_tokenizer_12hz"
 _SAMPLING = {"temperature": 0.9, "top_k": 50, "top_p": 1.0}
 _CONTEXT = OPENING_ROWS + PASSAGE_FRAMES
+_LONGEST_CHUNK = 8  # frames; half of the cost of a chunk of four is fixed
 _MOST_CACHE_TOKENS = 1 << 16
 _GPU_CACHE_SHARE = 1 / 8  # of the card, which the thinker shares
 
@@ -122,7 +123,8 @@ def _load_codec(
             or sizes["codebook_size"] != talker["code_predictor_config"]["vocab_size"]
         ):
             raise SetupError(f"{codec.name} does not take the codes that {model.name} makes")
-        vocoder = Vocoder(CodecDecoder(weights.on(vocoding) / "decoder", sizes), vocoding, overlap=True)
+        decoder = CodecDecoder(weights.on(vocoding) / "decoder", sizes)
+        vocoder = Vocoder(decoder, vocoding, overlap=True, longest_chunk=_LONGEST_CHUNK)
         if not speaker:
             return vocoder, None
         mimi = MimiEncoder(weights.float32() / "encoder", config["encoder_config"], groups)

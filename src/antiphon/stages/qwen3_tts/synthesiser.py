@@ -96,6 +96,7 @@ class Qwen3TTS(TalkingSynthesiser):
             sound.frames,
             lead=opening.lead,
             max_frames=voicing.max_frames,
+            voiced=sound.begun,
         )
         sound.prelude = imprint.frames if imprint else []
         self.forget_after(sound.audio, speech.memory)

@@ -37,7 +37,10 @@ class TalkerJob(Job):
 
 
 class SpeechJob(TalkerJob):
-    """Speaks `tokens`. `opening` gives a passage's prompt from its first `lead`, its end marker included."""
+    """Speaks `tokens`. `opening` gives a passage's prompt from its first `lead`, its end marker included.
+
+    The second frame waits for the end of `voiced`. Beside it, a vocoder's first chunk takes twice as long.
+    """
 
     def __init__(
         self,
@@ -50,6 +53,7 @@ class SpeechJob(TalkerJob):
         *,
         lead: int = 1,
         max_frames: int | None = None,
+        voiced: Stream[None] | None = None,
     ) -> None:
         super().__init__(memory, ticket)
         self.tokens = tokens
@@ -58,7 +62,8 @@ class SpeechJob(TalkerJob):
         self.frames = frames
         self.lead = min(lead, _MOST_PASSAGE_TOKENS + 1)
         self.max_frames = max_frames
-        self.inputs, self.outputs = [tokens], [self.frames]
+        self.voiced = voiced or Stream[None].of()
+        self.inputs, self.outputs = [tokens, voiced] if voiced else [tokens], [self.frames]
         self.read = 0  # tokens
         self.passage_start = (0, 0)  # in tokens and in frames
         self.passage_read = False  # the marker of its end has been given
@@ -107,7 +112,11 @@ class Talker(Stage[TalkerJob, Frame | None]):
         self.predictor.capture()
 
     def ready(self, job: TalkerJob) -> bool:
-        if not isinstance(job, SpeechJob) or job.pending or job.passage_read:
+        if not isinstance(job, SpeechJob):
+            return True
+        if job.frames.items and not job.voiced.ended:
+            return False
+        if job.pending or job.passage_read:
             return True
         wanted = job.lead if job.pending is None else 1
         return job.tokens.ended or len(job.tokens.items) - job.read >= wanted

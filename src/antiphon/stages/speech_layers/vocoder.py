@@ -24,6 +24,7 @@ _BATCH_SIZES = (1, 4, 16)
 _SHORT_CHUNK, LONG_CHUNK = 1, 4  # frames
 _PRELUDE_CHUNK = 64
 _SHORT_CHUNKS = 6  # after these, the listener has enough to play while a long one is made
+_SETTLED_FRAMES = 22  # likewise for the longest
 
 # These models give no timing. Bytes of UTF-8 keep about this pace in English and Chinese alike.
 _BYTES_PER_SECOND = 15
@@ -49,11 +50,12 @@ class VocoderJob(Job):
         self.text = text
         self.tempo = Tempo(speed)
         self.audio: Stream[AudioChunk] = Stream()
+        self.begun: Stream[None] = Stream()  # ends with its first chunk
         self.slot: int | None = None
         self.prelude: Sequence[Frame] = ()  # what the frames follow on from, which is decoded but not heard
         self.primed = 0  # frames of the prelude
         self.done = 0  # frames
-        super().__init__(ticket, [frames], [self.audio])
+        super().__init__(ticket, [frames], [self.audio, self.begun])
 
     @property
     def chunk_frames(self) -> int:
@@ -82,7 +84,9 @@ class Vocoder(Stage[VocoderJob, tuple[int, Samples]]):
         overlap: bool = False,
         dtype: torch.dtype = torch.long,
         slots: int = SLOTS,
+        longest_chunk: int | None = None,
     ) -> None:
+        self._longest_chunk = longest_chunk  # for speech that is well under way
         self._slots = slots  # the codec has one more, for a batch's spare rows
         self._dtype = dtype  # of frames
         self._stream = torch.cuda.Stream(placement.device) if overlap and placement.cuda else None
@@ -101,18 +105,19 @@ class Vocoder(Stage[VocoderJob, tuple[int, Samples]]):
         if self._stream:
             torch.cuda.synchronize(self._device)  # the weights were made on another stream
         for rows in _BATCH_SIZES[::-1] if self._graph.captures else (1,):
-            for frames in (LONG_CHUNK, _SHORT_CHUNK):
+            for frames in filter(None, (self._longest_chunk, LONG_CHUNK, _SHORT_CHUNK)):
                 with self._on_own_stream():
                     to_host(self._graph(*self._blank(rows, frames)))
 
     def ready(self, job: VocoderJob) -> bool:
         has_room = job.slot is not None or bool(self._free)
-        return has_room and (job.priming or job.frames.ended or job.waiting >= job.chunk_frames)
+        return has_room and (job.priming or job.frames.ended or job.waiting >= self._chunk(job))
 
     def gather(self, jobs: list[VocoderJob]) -> list[VocoderJob]:
         batch: list[VocoderJob] = []
+        size = self._chunk(jobs[0])
         for job in jobs[:1] if jobs[0].priming else [job for job in jobs if not job.priming]:
-            if job.chunk_frames == jobs[0].chunk_frames and len(batch) < self.max_batch and self.ready(job):
+            if self._chunk(job) == size and len(batch) < self.max_batch and self.ready(job):
                 if job.slot is None:
                     job.slot = self._free.pop()
                 batch.append(job)
@@ -123,11 +128,14 @@ class Vocoder(Stage[VocoderJob, tuple[int, Samples]]):
         with self._on_own_stream():
             return [self._prime(jobs[0])] if jobs[0].priming else self._decode(jobs)
 
+    def _chunk(self, job: VocoderJob) -> int:
+        return (job.done >= _SETTLED_FRAMES and self._longest_chunk) or job.chunk_frames
+
     def _on_own_stream(self) -> AbstractContextManager[object]:
         return torch.cuda.stream(self._stream) if self._stream else nullcontext()
 
     def _decode(self, jobs: list[VocoderJob]) -> list[tuple[int, Samples]]:
-        size = jobs[0].chunk_frames
+        size = self._chunk(jobs[0])
         chunks = [job.frames.items[job.done : job.done + size] for job in jobs]
         rows = bucket(len(jobs), _BATCH_SIZES) if self._graph.captures else len(jobs)
         codes, slots, starts = self._blank(rows, size)
@@ -156,6 +164,7 @@ class Vocoder(Stage[VocoderJob, tuple[int, Samples]]):
             seconds = job.done * self._codec.samples_per_frame / job.rate
             spoken = characters_in("".join(job.text.items), seconds)
             job.audio.append(AudioChunk(samples, ((len(samples), spoken),)))
+        job.begun.end()
         if last:
             job.finish()
 
