@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+import orjson
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers
 
@@ -86,7 +87,7 @@ class CheckpointTokenizer(Tokenizer):
         super().__init__(controls)
         plain: dict[str, Any] = {**self.definition, "added_tokens": [], "truncation": None, "padding": None}
         try:
-            self._plain = tokenizers.Tokenizer.from_str(json.dumps(plain))
+            self._plain = tokenizers.Tokenizer.from_str(orjson.dumps(plain).decode())
         except Exception as error:  # the library raises nothing narrower
             raise SetupError(f"cannot read the tokenizer of {checkpoint.name}: {error}") from error
         self._size = self._plain.get_vocab_size()

@@ -37,15 +37,25 @@ static float peak_of(const float *values, long count) {
     return peak;
 }
 
+// A cache line holds a pair from each row of a tile, so a stretch of lines is finished before the next.
 void pack(const float *weight, int8_t *codes, float *scales, long outputs, long inputs) {
 #pragma omp parallel for
-    for (long output = 0; output < outputs; output++) {
-        const float *row = weight + output * inputs;
-        const float gain = 127 / peak_of(row, inputs);
-        int8_t rounded[inputs], *column = codes + output / TILE * TILE * inputs + output % TILE * 2;
-        for (long n = 0; n < inputs; n++) rounded[n] = (int8_t)(int)rintf(row[n] * gain);
-        for (long n = 0; n < inputs; n += 2) memcpy(column + n * TILE, rounded + n, 2);
-        scales[output] = 1 / gain;
+    for (long first = 0; first < outputs; first += TILE) {
+        const long rows = outputs - first < TILE ? outputs - first : TILE;
+        float gains[TILE];
+        for (long r = 0; r < rows; r++) {
+            gains[r] = 127 / peak_of(weight + (first + r) * inputs, inputs);
+            scales[first + r] = 1 / gains[r];
+        }
+        for (long start = 0; start < inputs; start += BLOCK) {
+            const long count = inputs - start < BLOCK ? inputs - start : BLOCK;
+            int8_t rounded[BLOCK], *lines = codes + first * inputs + start * TILE;
+            for (long r = 0; r < rows; r++) {
+                const float *row = weight + (first + r) * inputs + start;
+                for (long n = 0; n < count; n++) rounded[n] = (int8_t)(int)rintf(row[n] * gains[r]);
+                for (long n = 0; n < count; n += 2) memcpy(lines + n * TILE + r * 2, rounded + n, 2);
+            }
+        }
     }
 }
 
