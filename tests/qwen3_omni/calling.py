@@ -14,6 +14,8 @@ from tests.support.tiny_omni import Answer
 
 TOKENS, FRAMES = 7, 16
 GREEDY = Sampling(temperature=0.0)
+_SEEDED = Sampling(seed=1)  # with some seeds the talker ends before its first frame
+IN_ANOTHER_VOICE = ReplyOptions(Voicing("aiden", sampling=_SEEDED), sampling=_SEEDED)
 
 
 class RecordingScheduler(Scheduler):

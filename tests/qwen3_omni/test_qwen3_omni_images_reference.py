@@ -7,10 +7,19 @@ from contextlib import closing
 import pytest
 import torch
 
-from antiphon.engine.prompt import Prompt, ReplyOptions, Sampling, Voicing
+from antiphon.engine.prompt import Prompt, Sampling
 from antiphon.engine.tickets import Priority
 from antiphon.stages.placement import Placement
-from tests.qwen3_omni.calling import FRAMES, TOKENS, answer, assert_same, prompt_of, shortfalls, unpaced
+from tests.qwen3_omni.calling import (
+    FRAMES,
+    IN_ANOTHER_VOICE,
+    TOKENS,
+    answer,
+    assert_same,
+    prompt_of,
+    shortfalls,
+    unpaced,
+)
 from tests.support.tiny_omni import Reference, babble, picture, tiny_config, with_deeper_vision
 
 pytestmark = pytest.mark.filterwarnings("ignore:Passing `repetition_penalty`")
@@ -73,7 +82,7 @@ async def test_qwen3_omni_images_match_reference_after_rewinds(omni, expected):
     with closing(omni.open()) as dialogue:
         for turns, theirs in zip(CONVERSATIONS, expected, strict=True):
             prompt, ticket = await seen(omni, turns), unpaced()
-            interrupted = dialogue.reply(prompt, ReplyOptions(Voicing("aiden")), ticket)
+            interrupted = dialogue.reply(prompt, IN_ANOTHER_VOICE, ticket)
             await anext(aiter(interrupted.audio))
             ticket.cancel()
             assert_same(await answer(omni, dialogue, prompt), theirs)

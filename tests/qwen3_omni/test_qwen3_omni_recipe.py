@@ -123,7 +123,7 @@ async def test_hanging_up_at_any_moment_frees_everything_and_disturbs_nobody(omn
             omni.speak(Stream.of("Goodbye for now."), Voicing(), ticket)
             goal = len(omni.scheduler.batches) + steps
             while len(omni.scheduler.batches) < goal and not staying.done():
-                await asyncio.sleep(0)
+                await asyncio.sleep(0.001)  # a busy loop would keep the GIL from the lane
             ticket.cancel()
 
     alone = await answer_afresh(omni, QUESTION)

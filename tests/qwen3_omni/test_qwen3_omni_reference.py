@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 import torch
 
-from antiphon.engine.prompt import ListenOptions, Message, Prompt, ReplyOptions, Sampling, Voicing
+from antiphon.engine.prompt import ListenOptions, Message, Prompt, Sampling, Voicing
 from antiphon.engine.streams import Stream
 from antiphon.stages.placement import Placement
 from tests.qwen3_omni.calling import (
     FRAMES,
+    IN_ANOTHER_VOICE,
     TOKENS,
     answer,
     answer_afresh,
@@ -68,7 +69,7 @@ async def test_qwen3_omni_matches_reference_after_rewinds(omni, expected):
     with closing(omni.open()) as dialogue:
         for turns, theirs in zip(CONVERSATIONS, expected, strict=True):
             prompt, ticket = prompt_of(omni, turns), unpaced()
-            interrupted = dialogue.reply(prompt, ReplyOptions(Voicing("aiden")), ticket)
+            interrupted = dialogue.reply(prompt, IN_ANOTHER_VOICE, ticket)
             await anext(aiter(interrupted.audio))
             ticket.cancel()
             assert_same(await answer(omni, dialogue, prompt), theirs)

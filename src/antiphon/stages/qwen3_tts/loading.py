@@ -124,7 +124,9 @@ def _load_codec(
         ):
             raise SetupError(f"{codec.name} does not take the codes that {model.name} makes")
         decoder = CodecDecoder(weights.on(vocoding) / "decoder", sizes)
-        vocoder = Vocoder(decoder, vocoding, overlap=True, longest_chunk=_LONGEST_CHUNK)
+        vocoder = Vocoder(
+            decoder, vocoding, overlap=True, longest_chunk=_LONGEST_CHUNK, most_short_chunks=Talker.max_batch
+        )
         if not speaker:
             return vocoder, None
         mimi = MimiEncoder(weights.float32() / "encoder", config["encoder_config"], groups)

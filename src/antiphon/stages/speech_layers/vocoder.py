@@ -74,7 +74,6 @@ class Vocoder(Stage[VocoderJob, tuple[int, Samples]]):
     """With `overlap`, it has a lane and a stream of its own on a GPU, which a talker leaves half idle."""
 
     name = "vocoder"
-    max_batch = _BATCH_SIZES[-1]
 
     def __init__(
         self,
@@ -85,7 +84,9 @@ class Vocoder(Stage[VocoderJob, tuple[int, Samples]]):
         dtype: torch.dtype = torch.long,
         slots: int = SLOTS,
         longest_chunk: int | None = None,
+        most_short_chunks: int = _BATCH_SIZES[-1],
     ) -> None:
+        self.max_batch = most_short_chunks
         self._longest_chunk = longest_chunk  # for speech that is well under way
         self._slots = slots  # the codec has one more, for a batch's spare rows
         self._dtype = dtype  # of frames
@@ -104,8 +105,8 @@ class Vocoder(Stage[VocoderJob, tuple[int, Samples]]):
     def warm_up(self) -> None:
         if self._stream:
             torch.cuda.synchronize(self._device)  # the weights were made on another stream
-        for rows in _BATCH_SIZES[::-1] if self._graph.captures else (1,):
-            for frames in filter(None, (self._longest_chunk, LONG_CHUNK, _SHORT_CHUNK)):
+        for frames in filter(None, (self._longest_chunk, LONG_CHUNK, _SHORT_CHUNK)):
+            for rows in self._batch_sizes(frames)[::-1] if self._graph.captures else (1,):
                 with self._on_own_stream():
                     to_host(self._graph(*self._blank(rows, frames)))
 
@@ -116,8 +117,9 @@ class Vocoder(Stage[VocoderJob, tuple[int, Samples]]):
     def gather(self, jobs: list[VocoderJob]) -> list[VocoderJob]:
         batch: list[VocoderJob] = []
         size = self._chunk(jobs[0])
+        most = self._batch_sizes(size)[-1]
         for job in jobs[:1] if jobs[0].priming else [job for job in jobs if not job.priming]:
-            if self._chunk(job) == size and len(batch) < self.max_batch and self.ready(job):
+            if self._chunk(job) == size and len(batch) < most and self.ready(job):
                 if job.slot is None:
                     job.slot = self._free.pop()
                 batch.append(job)
@@ -131,13 +133,16 @@ class Vocoder(Stage[VocoderJob, tuple[int, Samples]]):
     def _chunk(self, job: VocoderJob) -> int:
         return (job.done >= _SETTLED_FRAMES and self._longest_chunk) or job.chunk_frames
 
+    def _batch_sizes(self, frames: int) -> Sequence[int]:
+        return sorted({*_BATCH_SIZES, self.max_batch}) if frames == _SHORT_CHUNK else _BATCH_SIZES
+
     def _on_own_stream(self) -> AbstractContextManager[object]:
         return torch.cuda.stream(self._stream) if self._stream else nullcontext()
 
     def _decode(self, jobs: list[VocoderJob]) -> list[tuple[int, Samples]]:
         size = self._chunk(jobs[0])
         chunks = [job.frames.items[job.done : job.done + size] for job in jobs]
-        rows = bucket(len(jobs), _BATCH_SIZES) if self._graph.captures else len(jobs)
+        rows = bucket(len(jobs), self._batch_sizes(size)) if self._graph.captures else len(jobs)
         codes, slots, starts = self._blank(rows, size)
         slots[: len(jobs)] = torch.tensor([job.slot for job in jobs])
         starts[: len(jobs)] = torch.tensor([job.primed + job.done for job in jobs])
