@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -21,6 +22,17 @@ class PlainLinear:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return functional.linear(inputs, self.weight, self.bias)
+
+
+def chunk_linear(weight: Tensor, placement: Placement) -> Linear:
+    """For a layer that sees only a few numbers of rows, since oneDNN compiles a kernel for each.
+
+    In float32 on AMD's processors it is over twice as fast as MKL, which PyTorch would choose.
+    """
+    if placement.cuda or placement.int8 or not torch.backends.mkldnn.is_available():
+        return make_linear(weight, None, placement)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight)
+    return lambda inputs: torch.ops.mkldnn._linear_pointwise.default(inputs, packed, None, "none", [], "")
 
 
 def make_linear(weight: Tensor, bias: Tensor | None, placement: Placement, *, coarse: bool = False) -> Linear:

@@ -28,7 +28,7 @@ from antiphon.stages.omni.hearing import Ear
 from antiphon.stages.omni.sizing import place_unquantised, pool_tokens
 from antiphon.stages.placement import Placement, place_beside
 from antiphon.stages.settings import RecipeSettings
-from antiphon.stages.speech_layers.cloning import Cloner
+from antiphon.stages.speech_layers.cloning import Cloner, in_passing_thread
 from antiphon.stages.thinker.local import LocalThinker
 from antiphon.stages.thinker.model import default_sampling
 from antiphon.stages.thinker.template import ChatTemplate
@@ -91,7 +91,8 @@ def load_parts(
         talker = Talker(talking.decoder(tts), tts, config["tts_config"], forced=checkpoint.dummy)
     encoder.capture()
     thinker = LocalThinker(model, scheduler)
-    clips = Clips(voice, Cloner(encoder.encode_clip, encoder.lane), Cloner(study, _CLIP_LANE), scheduler)
+    cloner = Cloner(in_passing_thread(study), _CLIP_LANE)
+    clips = Clips(voice, Cloner(encoder.encode_clip, encoder.lane), cloner, scheduler)
     sampling = settings.sampling("talker").over(_TALKER_SAMPLING)
     speaker = Speaker(thinker, model.tokenizer, talker, vocoder, clips, sampling, scheduler)
     duplex = None

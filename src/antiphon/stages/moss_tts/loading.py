@@ -19,7 +19,7 @@ from antiphon.stages.moss_tts.synthesiser import Manner, MossTTS
 from antiphon.stages.moss_tts.talker import PhraseTalker
 from antiphon.stages.placement import Placement, place
 from antiphon.stages.settings import RecipeSettings
-from antiphon.stages.speech_layers.cloning import Cloner
+from antiphon.stages.speech_layers.cloning import Cloner, in_passing_thread
 from antiphon.stages.speech_layers.predictor import Frame
 from antiphon.stages.speech_layers.script import TextMarkers
 from antiphon.stages.speech_layers.vocoder import Vocoder
@@ -109,4 +109,5 @@ def _load_codec(
         vocoder = Vocoder(CodecDecoder(weights, config, groups), placement, overlap=True, slots=SLOTS)
         encoder = ClipEncoder(weights, config, groups, level=manner.levels_clips)
     # A long clip takes seconds on a CPU, which callers who are listening cannot wait for.
-    return vocoder, Cloner(encoder, f"{placement.lane} cloner")
+    study = encoder if placement.cuda else in_passing_thread(encoder)
+    return vocoder, Cloner(study, f"{placement.lane} cloner")

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from antiphon.errors import SetupError
-from antiphon.stages.linear import Linear, make_linear
+from antiphon.stages.linear import Linear, chunk_linear
 from antiphon.stages.omni.layers import LayerNorm
 from antiphon.stages.weights import Weights
 
@@ -121,7 +121,7 @@ def _linear(weights: Weights, name: str, inputs: int, outputs: int, scale: str |
     weight = exact.tensor(f"{name}.weight", outputs, inputs)
     if scale:
         weight = weight * exact.tensor(f"{scale}.scale", outputs, fill=0.1)[:, None]
-    return make_linear(weight.to(weights.placement.dtype), None, weights.placement)
+    return chunk_linear(weight.to(weights.placement.dtype), weights.placement)
 
 
 class _Transformer:

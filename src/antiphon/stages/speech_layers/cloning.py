@@ -1,6 +1,7 @@
 """The stage that studies a voice clip, once for as long as the clip stays in use."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 from antiphon.engine.prompt import VoiceClip
@@ -11,6 +12,20 @@ from antiphon.engine.tickets import Ticket
 T = TypeVar("T")
 
 _REMEMBERED = 256  # clips
+
+
+def in_passing_thread(study: Callable[[VoiceClip], T]) -> Callable[[VoiceClip], T]:
+    """For a study on the CPU in a lane of its own, so that its OpenMP workers end with it.
+
+    While more workers exist than cores, even idle ones, OpenMP sleeps between operations. That makes the
+    other lanes' small steps three times as slow.
+    """
+
+    def run(clip: VoiceClip) -> T:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(study, clip).result()
+
+    return run
 
 
 class CloningJob(Job, Generic[T]):

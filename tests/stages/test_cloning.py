@@ -1,0 +1,36 @@
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from antiphon.stages.speech_layers.cloning import in_passing_thread
+
+
+def threads():
+    return set(os.listdir("/proc/self/task"))
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="lists threads as Linux does")
+def test_a_study_in_a_passing_thread_leaves_no_openmp_workers():
+    def study(clip):
+        torch.set_num_threads(2)
+        torch.ones(1 << 20).exp()
+        return threads()
+
+    usual = torch.get_num_threads()
+    with ThreadPoolExecutor(1) as lane:
+        before = lane.submit(threads).result()
+        started = lane.submit(in_passing_thread(study), None).result() - before
+        torch.set_num_threads(usual)
+        assert len(started) >= 2  # the passing thread and its worker
+        deadline = time.monotonic() + 30
+        while started & threads():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+
+def test_a_study_in_a_passing_thread_raises_its_error():
+    with pytest.raises(ZeroDivisionError):
+        in_passing_thread(lambda clip: 1 / 0)(None)
