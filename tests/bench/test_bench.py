@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from dataclasses import replace
 from functools import partial
 from xml.etree import ElementTree
 
@@ -17,6 +18,7 @@ from antiphon.bench.line import CallError, dial_websocket, realtime_url
 from antiphon.bench.load import Load, measure
 from antiphon.bench.questions import Question
 from antiphon.bench.report import Report
+from antiphon.bench.steal import watch_steal
 from antiphon.bench.stock import StockPipeline, StockTurn
 from antiphon.cli import main
 from antiphon.codecs import pcm
@@ -75,6 +77,20 @@ def test_cut_turns_and_early_answers_are_no_gain():
 def test_the_ratio_is_to_the_stock_pipelines_median():
     report = Report(Plan(), 0, loads=[Load.of([[turn(600)]], Plan())], stock_turns=[StockTurn("", "", 4000)])
     assert "added delay: p50 100 ms, p95 100 ms, 1/40.0 of the stock pipeline" in "\n".join(report.lines())
+
+
+def test_time_that_the_host_took_is_a_warning(tmp_path):
+    stat = tmp_path / "stat"
+    assert watch_steal(stat)() == 0
+    stat.write_text("cpu  100 0 10 500 0 0 0 40 7 0\ncpu0 1 1 1 1 1 1 1 1 1 1\n")
+    stolen = watch_steal(stat)
+    assert stolen() == 0
+    stat.write_text("cpu  150 0 20 520 0 0 0 60 30 0\ncpu0 2 2 2 2 2 2 2 2 2 2\n")
+    quiet = Load.of([[turn(600)]], Plan())
+    lines = Report(Plan(), 0, loads=[quiet, replace(quiet, stolen_share=stolen())]).lines()
+    assert [line for line in lines if "warning" in line] == [
+        "  warning: this virtual machine's host took 20% of its time"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,14 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from antiphon.bench.caller import Caller, Plan, Turn
 from antiphon.bench.clocks import Percentiles
 from antiphon.bench.line import CallError, Dial
 from antiphon.bench.questions import Question
+from antiphon.bench.steal import watch_steal
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Load:
     reply_seconds: float
     client_lag_ms: float
     conversations: list[list[Turn]]
+    stolen_share: float = 0.0  # of the client machine's processor time
 
     @classmethod
     def of(cls, conversations: list[list[Turn]], plan: Plan) -> "Load":
@@ -74,7 +76,7 @@ async def measure(
     on_turn: Callable[[Turn], None] = lambda turn: None,
 ) -> Load:
     """One caller for each script. The first starts at once, and the others at random within the spread."""
-    starts = random.Random(seed)
+    starts, stolen = random.Random(seed), watch_steal()
 
     async def converse(script: Sequence[Question], delay: float) -> list[Turn]:
         await asyncio.sleep(delay)
@@ -93,4 +95,4 @@ async def measure(
             ]
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
-    return Load.of([call.result() for call in calls], plan)
+    return replace(Load.of([call.result() for call in calls], plan), stolen_share=round(stolen(), 3))

@@ -11,6 +11,8 @@ from antiphon.bench.load import Load
 from antiphon.bench.server import Memory
 from antiphon.bench.stock import StockTurn
 
+_HARMFUL_STEAL = 0.05
+
 
 @dataclass
 class Report:
@@ -74,6 +76,8 @@ class Report:
         lines.append(f"  median first chunk {load.first_chunk_ms:.0f} ms, reply {load.reply_seconds:.1f} s")
         if load.client_lag_ms > 1000 * UNDERRUN_SECONDS:
             lines.append(f"  warning: this client fell up to {load.client_lag_ms:.0f} ms behind real time")
+        if load.stolen_share >= _HARMFUL_STEAL:
+            lines.append(f"  warning: this virtual machine's host took {load.stolen_share:.0%} of its time")
         return lines
 
 
