@@ -29,7 +29,7 @@ def chunk_linear(weight: Tensor, placement: Placement) -> Linear:
 
     In float32 on AMD's processors it is over twice as fast as MKL, which PyTorch would choose.
     """
-    if placement.cuda or placement.int8 or not torch.backends.mkldnn.is_available():
+    if not weight.is_cpu or placement.int8 or not torch.backends.mkldnn.is_available():
         return make_linear(weight, None, placement)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight)
     return lambda inputs: torch.ops.mkldnn._linear_pointwise.default(inputs, packed, None, "none", [], "")
