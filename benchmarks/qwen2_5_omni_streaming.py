@@ -107,7 +107,7 @@ async def measure(settings: RecipeSettings) -> None:
     try:
         takes = {"streamed": await speak(recipe), "in long chunks only": await speak(recipe, patient=True)}
         blocks = -(-len(takes["streamed"].waveform) // BLOCK_SAMPLES)
-        with mock.patch.multiple(token2wav, SHORT_CHUNK=blocks, _BATCH_SIZES={blocks: (1,)}):
+        with mock.patch.multiple(token2wav, SHORT_CHUNK=blocks, _STEP_BLOCKS=blocks):
             whole = await speak(recipe)
             takes["whole, from other noise"] = await speak(recipe, seed=1)
     finally:
