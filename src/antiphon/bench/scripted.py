@@ -120,8 +120,9 @@ class _Dialogue(plugin.Dialogue):
         """The cascade cancels the reply."""
 
 
-async def _load(reply: str, step_seconds: float, _: plugin.Scheduler) -> plugin.Recipe:
-    scheduler = plugin.Scheduler()  # the given one is paced for real models, and differently on each device
+async def _load(reply: str, step_seconds: float, given: plugin.Scheduler) -> plugin.Recipe:
+    await given.close()  # it is paced for real models, and differently on each device
+    scheduler = plugin.Scheduler()
     models = _Models(scheduler, reply, step_seconds)
     if step_seconds:  # a turn's worth, as real models warm up
         await models.copy(Ticket(Priority.OFFLINE), Stream.of(*models.words, *models.words)).collect()
