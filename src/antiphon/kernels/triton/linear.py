@@ -14,6 +14,7 @@ from antiphon.kernels.triton.tiles import Tile, multiply, store_columns
 
 # Measured on an H100. The first that fits the rows and makes enough programs is used.
 _TILES = (
+    Tile(128, 128, 64, 3, warps=8),
     Tile(128, 64, 64, 6),
     Tile(64, 64, 128, 4),
     Tile(32, 64, 128, 5),
