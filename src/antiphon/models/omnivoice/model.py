@@ -21,8 +21,8 @@ from antiphon.stages.speech.phrase_voice import Steps
 Guesses = tuple[Codes, NDArray[np.float32]]  # the likeliest code for each place, and its log-probability
 
 MOST_ROWS = 4096  # of one phrase
-_CAPTURED_ROWS = (128, 192, 256, 384, 512, 640, 768, 1024, 1280, 1536, 1792, 2048, 3072, MOST_ROWS)
 _STEP_ROWS = 2048
+_CAPTURED_ROWS = (128, 192, *range(256, _STEP_ROWS + 1, 128), 3072, MOST_ROWS)
 _CPU_STEP_PRODUCTS = 4_000_000_000  # about one layer for a short phrase, at full size
 _GUIDANCE = 2.0
 
@@ -44,7 +44,7 @@ class Model(Decoder):
         # A row is the sum of an entry for each codebook. A token's row has its own entry, and zeros.
         self._table = torch.cat([audio.new_zeros(1, shape.width), audio, text])
         self._code_offsets, self._token_offset = 1 + np.arange(0, entries, self.mask + 1), 1 + entries
-        self._heads = weights.float32().linear("audio_heads", shape.width, entries)
+        self._heads = weights.linear("audio_heads", shape.width, entries)
         self._graph = Graphed(self._whole_pass, self.placement.device, capture=self.backend.capturable)
         attention = 2 * (shape.heads + shape.kv_heads) * shape.head_size
         products = shape.layers * shape.width * (attention + 3 * shape.mlp_width)  # for a row
@@ -99,8 +99,9 @@ class Model(Decoder):
             state = layer.mlp(layer.output(attend(layer.qkv(state), layer.head_norm), state))
         prompted, alone = self._normalise(state)[pairs].float().unbind(1)
         # The heads are linear, so guiding the states equals guiding the log-probabilities, at half the work.
-        logits = self._heads(prompted + _GUIDANCE * (prompted - alone)).unflatten(1, (self.codebooks, -1))
-        confidence, codes = functional.log_softmax(logits, -1)[..., : self.mask].max(-1)
+        guided = (prompted + _GUIDANCE * (prompted - alone)).to(self.placement.dtype)
+        logits = self._heads(guided).unflatten(1, (self.codebooks, -1))
+        confidence, codes = functional.log_softmax(logits, -1, dtype=torch.float32)[..., : self.mask].max(-1)
         return codes, confidence
 
     def _whole_pass(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:

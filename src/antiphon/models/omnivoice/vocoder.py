@@ -42,6 +42,7 @@ class WindowVocoder(Vocoder[PhraseAudioJob, Samples]):
 
     def __init__(self, decoder: CodecDecoder, codebooks: int, placement: Placement) -> None:
         super().__init__(placement.lane)
+        self._overlap(placement)
         self.max_batch = _BATCH_SIZES[-1] if placement.cuda else 1
         self._decoder, self._graph = decoder, Graphed(decoder, placement.device)
         self._window = CHUNK + 2 * decoder.reach, codebooks
@@ -49,7 +50,8 @@ class WindowVocoder(Vocoder[PhraseAudioJob, Samples]):
     @torch.inference_mode()
     def warm_up(self) -> None:
         for rows in reversed(_BATCH_SIZES) if self._graph.captures else ():
-            self._graph(*self._blank(rows))
+            with self._on_own_stream():
+                self._graph(*self._blank(rows))
 
     def ready(self, job: PhraseAudioJob) -> bool:
         return job.codes is not None or job.frames.ended
@@ -80,7 +82,8 @@ class WindowVocoder(Vocoder[PhraseAudioJob, Samples]):
             window = torch.from_numpy(codes[first : stop + reach])
             windows[row, : len(window)], lengths[row] = window, len(window)
             spans.append(slice((start - first) * frame, (stop - first) * frame))
-        waves = to_host(self._graph(windows, lengths)).numpy()
+        with self._on_own_stream():
+            waves = to_host(self._graph(windows, lengths)).numpy()
         return [wave[span].clip(-1, 1) for wave, span in zip(waves, spans, strict=False)]
 
     def _blank(self, rows: int) -> tuple[torch.Tensor, torch.Tensor]:

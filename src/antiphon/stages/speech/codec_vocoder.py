@@ -1,7 +1,6 @@
 """The vocoder for causal codecs, which decodes frames in chunks that grow from one frame."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -68,7 +67,7 @@ class CodecJob(VocoderJob):
 class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
     """Batches jobs whose next chunks are the same size, and replays a CUDA graph for each batch shape.
 
-    With `overlap`, it has a lane and a CUDA stream of its own on a GPU, which a talker leaves half idle.
+    With `overlap`, it has a lane and a CUDA stream of its own on a GPU.
     """
 
     def __init__(
@@ -85,18 +84,15 @@ class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
         self.max_batch = most_short_chunks
         self._longest_chunk = longest_chunk  # for speech that is well under way
         self._dtype = dtype  # of frames
-        self._stream = torch.cuda.Stream(placement.device) if overlap and placement.cuda else None
-        super().__init__(
-            f"{placement.lane} vocoder" if self._stream else placement.lane, slots or placement.slots
-        )
+        super().__init__(placement.lane, slots or placement.slots)
+        if overlap:
+            self._overlap(placement)
         self._codec = codec
         self._device = placement.device
         self._graph = Graphed(codec, placement.device)
 
     @torch.inference_mode()
     def warm_up(self) -> None:
-        if self._stream:
-            torch.cuda.synchronize(self._device)  # the weights were made on another stream
         for frames in filter(None, (self._longest_chunk, LONG_CHUNK, _SHORT_CHUNK)):
             for rows in self._batch_sizes(frames)[::-1] if self._graph.captures else (1,):
                 with self._on_own_stream():
@@ -127,9 +123,6 @@ class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
 
     def _batch_sizes(self, frames: int) -> Sequence[int]:
         return sorted({*_BATCH_SIZES, self.max_batch}) if frames == _SHORT_CHUNK else _BATCH_SIZES
-
-    def _on_own_stream(self) -> AbstractContextManager[object]:
-        return torch.cuda.stream(self._stream) if self._stream else nullcontext()
 
     def _decode(self, jobs: list[CodecJob]) -> list[tuple[int, Samples]]:
         size = self._chunk(jobs[0])

@@ -1,13 +1,17 @@
 """What every vocoder stage shares: the slots that hold streams' state, and the way audio is published."""
 
 from abc import abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
+
+import torch
 
 from antiphon.engine.prompt import Samples
 from antiphon.engine.reply import OUTPUT_RATE, AudioChunk
 from antiphon.engine.stage import Job, R, Stage
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Ticket
+from antiphon.kernels.placement import Placement
 from antiphon.stages.speech.tempo import Tempo
 
 # These models give no timing. Bytes of UTF-8 keep about this pace in English and Chinese alike.
@@ -52,6 +56,7 @@ class Vocoder(Stage[V, R]):
     def __init__(self, lane: str, slots: int = 0) -> None:
         self.lane, self.slots = lane, slots
         self._free_slots = list(range(slots))
+        self._stream: torch.cuda.Stream | None = None
 
     @abstractmethod
     def warm_up(self) -> None:
@@ -63,3 +68,15 @@ class Vocoder(Stage[V, R]):
     def close(self, job: V) -> None:
         if job.slot is not None:
             self._free_slots.append(job.slot)
+
+    def _overlap(self, placement: Placement) -> None:
+        """On a GPU, which a talker leaves half idle, take a lane and a CUDA stream apart from the talker's.
+
+        Call it once the weights are loaded, and then do all the device's work `_on_own_stream`.
+        """
+        if placement.cuda:
+            torch.cuda.synchronize(placement.device)
+            self.lane, self._stream = f"{placement.lane} vocoder", torch.cuda.Stream(placement.device)
+
+    def _on_own_stream(self) -> AbstractContextManager[object]:
+        return torch.cuda.stream(self._stream) if self._stream else nullcontext()
