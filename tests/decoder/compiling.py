@@ -105,8 +105,8 @@ def launch_attention():
     from antiphon.kernels.triton.packed_attention import FusedPackedAttention
 
     config = SimpleNamespace(heads=32, kv_heads=4, head_size=128)
-    for rows, context in ((2, 16), (1, 4096), (128, 4096)):
-        layout = Layout(empty(rows, 3 + context // PAGE, dtype=torch.int32))
+    for rows, context in ((2, 16), (1, 16), (1, 4096), (128, 4096)):
+        layout = Layout(empty(rows, 3 + context // PAGE, dtype=torch.int32), decoding=rows == 1)
         attend = FusedAttention(config, layout, empty(context, 2, 128, dtype=torch.float32))
         attend(empty(rows, 40 * 128), Norm(empty(36, 128), 1e-6), empty(8, 65536, 128))
     rotary = empty(512, 2, 128, dtype=torch.float32)
@@ -126,6 +126,28 @@ def launch_experts():
             experts(empty(rows, 2048))
 
 
+def launch_vocoder():
+    from antiphon.kernels.triton import convolution, window_attention
+
+    slots, fresh = empty(2, dtype=torch.int64), empty(2, dtype=torch.bool)
+    for tile in convolution._TILES:
+        convolution._tile_for = lambda *_, tile=tile: tile
+        layer = empty(768, 7 * 768), empty(768), empty(3, 6, 768)
+        convolution.convolve(empty(2, 32, 768), *layer, slots, fresh, snake=(empty(768), empty(768)))
+    rates = empty(64, dtype=torch.float32)
+    window_attention.attend_in_window(empty(8, 3072), empty(3, 71, 2048), slots, slots, rates)
+
+
+def launch_flow():
+    from antiphon.kernels.triton import streaming_flow
+
+    slots, cells, gains = empty(2, dtype=torch.int64), empty(2, 654, dtype=torch.int64), empty(512)
+    memory, hidden = empty(3, 655, 2, 16, 64), empty(2, 54, 2, 512)
+    streaming_flow.attend_to_cells(empty(2, 54, 2, 1536), (gains,) * 4, 1e-5, memory, slots, cells)
+    norm, tails = (gains, gains, 1e-5), empty(3, 2, 2, 512)
+    streaming_flow.norm_to_windows(hidden, (hidden, gains), norm, tails, slots, slots, mish=True)
+
+
 def launch_the_rest():
     from antiphon.kernels.triton import diffusion, sampling, snake
 
@@ -141,6 +163,13 @@ def launch_the_rest():
 
 if __name__ == "__main__":
     pretend(*CARDS[sys.argv[1]])
-    for launch in (launch_linear_layers, launch_attention, launch_experts, launch_the_rest):
+    for launch in (
+        launch_linear_layers,
+        launch_attention,
+        launch_experts,
+        launch_vocoder,
+        launch_flow,
+        launch_the_rest,
+    ):
         launch()
     print(json.dumps(all_kernels()))

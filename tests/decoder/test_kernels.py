@@ -180,6 +180,27 @@ def test_attention_over_mixed_and_padded_rows(place, heads, kv_heads, size, cont
         assert_close(actual, expected)
 
 
+@pytest.mark.parametrize(("heads", "kv_heads", "size"), [(4, 2, 128), (3, 1, 64)])
+def test_attention_for_a_code_predictors_rows(place, heads, kv_heads, size):
+    shape = {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "head_dim": size}
+    rest = {"vocab_size": 1, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = DecoderConfig.from_json(shape | rest, "qwen3")
+    pool, rotary = Pool(config, CPU, 4 * PAGE, PAGE), rotary_table(config.rope, size, PAGE)
+    memory, caches = noise(*pool.memory.shape[1:]), [Cache(pool) for _ in range(3)]
+    Layout.append(pool, list(zip(caches, (PAGE - 1, 0, 6), strict=True)))
+    index = Layout.append(pool, [(cache, 1) for cache in caches]).index
+    qkv, weight = noise(3, (heads + 2 * kv_heads) * size, seed=1), noise(heads + kv_heads, size, seed=2)
+
+    def attend(backend, where):
+        written, layout = moved(memory, where), Layout(index.to(where.device), decoding=True)
+        norm = Norm(moved(weight, where), 0.1) if size != 64 else None
+        attention = backend.attention(config, layout, rotary.to(where.device))
+        return attention(moved(qkv, where), norm, written), written
+
+    for actual, expected in zip(attend(FUSED, place), attend(PLAIN, CPU), strict=True):
+        assert_close(actual, expected)
+
+
 def test_a_dense_layer_in_the_largest_step(place):
     """Wide enough for the tallest tile, whose last rows are spare."""
     assert_close(
@@ -230,7 +251,7 @@ def test_sampling(place, vocabulary):
 
 def test_snake(place):
     twin, signal = Snake(Weights(CPU, torch.Generator()), 24), noise(3, 50, 24)
-    given = (tensor.to(place.device, place.dtype) for tensor in (signal, twin._frequency, twin._gain))
+    given = (tensor.to(place.device, place.dtype) for tensor in (signal, twin.frequency, twin.gain))
     torch.testing.assert_close(snake.snake(*given).float().cpu(), twin(signal, None), atol=0.03, rtol=0.01)
 
 

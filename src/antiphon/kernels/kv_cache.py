@@ -147,6 +147,7 @@ class Layout:
     index: Tensor  # int32 [tokens, 3 + table width]: position, slot, rotary row, then the sequence's pages
     # In a step that reads from a grid, token n uses the rotary row `context + n`, to be made from these.
     places: Tensor | None = None
+    decoding: bool = False  # it is known that no two tokens are of one sequence
 
     @classmethod
     def append(cls, pool: Pool, spans: Sequence[Span], rows: int | None = None) -> "Layout":

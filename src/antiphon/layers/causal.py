@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,11 +31,16 @@ class Rows:
 Layer = Callable[[Tensor, Rows], Tensor]
 
 
+def fuses(placement: Placement) -> bool:
+    """Whether these layers use their Triton kernels."""
+    return run_on(placement.device) and placement.dtype.itemsize == 2
+
+
 class LeftContext:
     """The last `length` steps of every signal. A first chunk's leading `lead_in` steps count as silence."""
 
     def __init__(self, length: int, channels: int, placement: Placement, lead_in: int = 0) -> None:
-        self._steps = torch.zeros(
+        self.steps = torch.zeros(
             placement.slots + 1, length, channels, device=placement.device, dtype=placement.dtype
         )
         self._length = length
@@ -44,10 +50,24 @@ class LeftContext:
         """The chunk with its left context in front. Its end becomes the next context."""
         if not self._length:
             return chunk
-        joined = torch.cat([self._steps[rows.slots], chunk], dim=1)
+        joined = torch.cat([self.steps[rows.slots], chunk], dim=1)
         joined[:, : self._silent].masked_fill_(rows.fresh, 0)
-        self._steps[rows.slots] = joined[:, -self._length :]
+        self.steps[rows.slots] = joined[:, -self._length :]
         return joined
+
+
+class Snake:
+    def __init__(self, weights: Weights, channels: int) -> None:
+        self.frequency = weights.tensor("alpha", channels).exp()
+        self.gain = 1 / (weights.tensor("beta", channels).exp() + 1e-9)
+
+    def __call__(self, chunk: Tensor, rows: Rows) -> Tensor:
+        if run_on(chunk.device):
+            from antiphon.kernels.triton.snake import snake
+
+            with torch.cuda.device_of(chunk):
+                return snake(chunk, self.frequency, self.gain)
+        return torch.addcmul(chunk, self.gain, (chunk * self.frequency).sin_().square_())
 
 
 class Convolution:
@@ -57,8 +77,10 @@ class Convolution:
         self, kernel: Tensor, bias: Tensor, placement: Placement, dilation: int = 1, lead_in: int = 0
     ) -> None:
         _, taps, inputs = kernel.shape  # [outputs, taps from oldest to newest, inputs]
-        self._linear = make_linear(kernel.flatten(1), bias, placement)
-        self._dilation = dilation
+        matrix = kernel.flatten(1).contiguous()
+        self._linear = make_linear(matrix, bias, placement)
+        self._fused = (matrix, bias) if fuses(placement) else None
+        self._dilation, self._lead_in = dilation, lead_in
         self._span = (taps - 1) * dilation + 1
         self._context = LeftContext(self._span - 1, inputs, placement, lead_in)
 
@@ -72,9 +94,41 @@ class Convolution:
     def __call__(self, chunk: Tensor, rows: Rows) -> Tensor:
         if self._span == 1:
             return self._linear(chunk)
+        if self._fused:
+            return self._run_fused(chunk, rows)[0]
         signal = _in_wide_words(self._context.before(chunk, rows))
         windows = signal.unfold(1, self._span, 1)[..., :: self._dilation]
         return self._linear(windows.transpose(2, 3).contiguous().flatten(2).view(chunk.dtype))
+
+    def activated(self, chunk: Tensor, rows: Rows, snake: Snake) -> Tensor:
+        """The snake of its result."""
+        if self._fused:
+            return self._run_fused(chunk, rows, snake=(snake.frequency, snake.gain), keep_sums=False)[1]
+        return snake(self(chunk, rows), rows)
+
+    def branched(
+        self, chunk: Tensor, rows: Rows, snake: Snake, residual: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Its result with any `residual`, and the snake of that. Both are in steps as wide as the snake."""
+        shape = len(chunk), -1, len(snake.gain)
+        if self._fused:
+            sums, activated = self._run_fused(
+                chunk, rows, snake=(snake.frequency, snake.gain), residual=residual
+            )
+            return sums.view(shape), activated.view(shape)
+        sums = self(chunk, rows).view(shape)
+        sums = sums if residual is None else sums.add_(residual)
+        return sums, snake(sums, rows)
+
+    def _run_fused(self, chunk: Tensor, rows: Rows, **options: Any) -> tuple[Tensor, Tensor]:
+        from antiphon.kernels.triton.convolution import convolve
+
+        assert self._fused
+        state = self._context.steps, rows.slots, rows.fresh
+        with torch.cuda.device_of(chunk):
+            return convolve(
+                chunk, *self._fused, *state, dilation=self._dilation, lead_in=self._lead_in, **options
+            )
 
 
 def _in_wide_words(signal: Tensor) -> Tensor:
@@ -90,38 +144,11 @@ class Upsampling:
         kernel = weights.tensor("conv.weight", inputs, outputs, taps * stride)
         kernel = kernel.unflatten(2, (taps, stride)).flip(2).permute(3, 1, 2, 0).flatten(0, 1)
         bias = weights.tensor("conv.bias", outputs).repeat(stride)
-        self._convolution = Convolution(kernel, bias, weights.placement)
+        self.convolution = Convolution(kernel, bias, weights.placement)
         self._outputs = outputs
 
     def __call__(self, chunk: Tensor, rows: Rows) -> Tensor:
-        return self._convolution(chunk, rows).view(len(chunk), -1, self._outputs)
-
-
-class Snake:
-    def __init__(self, weights: Weights, channels: int) -> None:
-        self._frequency = weights.tensor("alpha", channels).exp()
-        self._gain = 1 / (weights.tensor("beta", channels).exp() + 1e-9)
-
-    def __call__(self, chunk: Tensor, rows: Rows) -> Tensor:
-        if run_on(chunk.device):
-            from antiphon.kernels.triton.snake import snake
-
-            with torch.cuda.device_of(chunk):
-                return snake(chunk, self._frequency, self._gain)
-        return torch.addcmul(chunk, self._gain, (chunk * self._frequency).sin_().square_())
-
-
-class ResidualUnit:
-    def __init__(self, weights: Weights, channels: int, dilation: int, lead_in: int) -> None:
-        self._layers: list[Layer] = [
-            Snake(weights / "act1", channels),
-            Convolution.load(weights / "conv1", channels, channels, 7, dilation=dilation, lead_in=lead_in),
-            Snake(weights / "act2", channels),
-            Convolution.load(weights / "conv2", channels, channels, 1),
-        ]
-
-    def __call__(self, chunk: Tensor, rows: Rows) -> Tensor:
-        return chunk + run_layers(self._layers, chunk, rows)
+        return self.convolution(chunk, rows).view(len(chunk), -1, self._outputs)
 
 
 class ConvNeXt:

@@ -131,9 +131,11 @@ class Decoder:
         for rows in reversed(self.step_sizes):
             self(zeros(rows, width), ())
 
-    def forward(self, vectors: Tensor, index: Tensor, additions: Tensor | None = None) -> States:
+    def forward(
+        self, vectors: Tensor, index: Tensor, additions: Tensor | None = None, *, decoding: bool = False
+    ) -> States:
         """The work on the device alone, given `Layout.index` there: for use inside a larger graph."""
-        attend = self.backend.attention(self.config, Layout(index), self._rotary)
+        attend = self.backend.attention(self.config, Layout(index, decoding=decoding), self._rotary)
         state = tapped = vectors.contiguous()
         with torch.cuda.device_of(state):  # Triton launches on the current GPU
             for number, (layer, memory) in enumerate(zip(self._layers, self._memories, strict=True)):

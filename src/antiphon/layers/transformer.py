@@ -43,11 +43,11 @@ def padding_bias(hidden: Tensor, rows: Tensor) -> Tensor:
 
 class LayerNorm:
     def __init__(self, weights: Weights, width: int, epsilon: float = 1e-5) -> None:
-        self._epsilon = epsilon
-        self._weight, self._bias = weights.tensor("weight", width, fill=1), weights.tensor("bias", width)
+        self.epsilon = epsilon
+        self.weight, self.bias = weights.tensor("weight", width, fill=1), weights.tensor("bias", width)
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        return functional.layer_norm(hidden, hidden.shape[-1:], self._weight, self._bias, self._epsilon)
+        return functional.layer_norm(hidden, hidden.shape[-1:], self.weight, self.bias, self.epsilon)
 
 
 def feed_forward(

@@ -32,6 +32,7 @@ class _Tile(NamedTuple):
 _SHORT_CONTEXT = _Tile(16, 16, 1, 1)
 _FEW_ROWS = _Tile(16, 128, 1, 4)
 _MANY_ROWS = _Tile(64, 64, 3, 4)
+_PAGE_WARPS = 2
 
 
 @triton.jit(do_not_specialize=["stride", "heads", "kv_heads"])
@@ -113,6 +114,49 @@ def _merge(partial, log_sums, index, outputs, stride, parts, SIZE: tl.constexpr,
     tl.store(outputs + head * SIZE + at, tl.sum(values * shares[:, None], 0) / tl.sum(shares))
 
 
+@triton.jit
+def _turned(source, norm, heads, present, turn, epsilon, SIZE: tl.constexpr):
+    """Some `heads` of one token, normalised and rotated. `turn` points at its cosines, and then its sines."""
+    at = tl.arange(0, SIZE)[None, :]
+    own, other = heads * SIZE + at, heads * SIZE + (at + SIZE // 2) % SIZE
+    values, partners = tl.load(source + own, present, 0.0), tl.load(source + other, present, 0.0)
+    cosines, sines = tl.load(turn + at), tl.load(turn + SIZE + at)
+    if norm is None:
+        turned = values * cosines + partners * sines
+    else:
+        turned = values * cosines * tl.load(norm + own, present, 0.0)
+        turned += partners * sines * tl.load(norm + other, present, 0.0)
+        turned *= tl.rsqrt(tl.sum(values.to(tl.float32) * values, 1, keep_dims=True) / SIZE + epsilon)
+    return turned.to(values.dtype)
+
+
+@triton.jit(do_not_specialize=["stride"])
+def _attend_in_page(
+    qkv, norm, rotary, index, memory, outputs, stride, slots, epsilon, GROUP: tl.constexpr, SIZE: tl.constexpr
+):
+    """All of attention for one key head, where each row has a sequence of its own that fits a page."""
+    row, kv_head, kv_heads = tl.program_id(0), tl.program_id(1), tl.num_programs(1)
+    lanes, at = tl.arange(0, _PAGE)[:, None], tl.arange(0, SIZE)[None, :]
+    entry, heads = index + row * stride, GROUP * kv_heads
+    position, slot, turn = tl.load(entry), tl.load(entry + 1), rotary + tl.load(entry + 2) * 2 * SIZE
+    key_cells = memory + (kv_head.to(tl.int64) * slots + slot - position + lanes) * SIZE + at
+    value_cells = key_cells + kv_heads.to(tl.int64) * slots * SIZE
+    keys = tl.load(key_cells, lanes < position, 0.0, cache_modifier=".cg")
+    values = tl.load(value_cells, lanes < position, 0.0, cache_modifier=".cg")
+    source, new, group = qkv + row * (GROUP + 2) * kv_heads * SIZE, lanes == position, kv_head * GROUP + lanes
+    await_inputs()
+    queries = _turned(source, norm, group, lanes < GROUP, turn, epsilon, SIZE)
+    keys += _turned(source, norm, heads + kv_head + 0 * lanes, new, turn, epsilon, SIZE)
+    values += tl.load(source + (heads + kv_heads + kv_head + 0 * lanes) * SIZE + at, new, 0.0)
+    scores = tl.dot(queries, keys.T) * (SIZE**-0.5 * 1.4426950408889634)
+    scores = tl.where(tl.arange(0, _PAGE)[None, :] <= position, scores, -float("inf"))
+    shares = tl.exp2(scores - tl.max(scores, 1, keep_dims=True))
+    mixed = tl.dot(shares.to(values.dtype), values) / tl.sum(shares, 1, keep_dims=True)
+    tl.store(outputs + (row * heads + group) * SIZE + at, mixed, lanes < GROUP)
+    tl.store(key_cells, keys, new)
+    tl.store(value_cells, values, new)
+
+
 def fits(config: DecoderConfig) -> bool:
     return config.head_size in (16, 32, 64, 128) and config.heads // config.kv_heads <= _FEW_ROWS.queries
 
@@ -123,6 +167,7 @@ class FusedAttention:
         rows, context = len(layout.index), layout.tables.shape[1] * PAGE
         wanted = _PROGRAMS // (rows * config.kv_heads)
         self._parts = max(1, min(wanted, _MOST_PARTS, context // _LEAST_PART.value))
+        self._in_page = layout.decoding and context == PAGE
         self._tile = _SHORT_CONTEXT if context <= 2 * PAGE else _FEW_ROWS if rows <= 16 else _MANY_ROWS
 
     def __call__(self, qkv: Tensor, norm: Norm | None, memory: Tensor) -> Tensor:
@@ -130,6 +175,13 @@ class FusedAttention:
         index, parts, tile, group = self._index, self._parts, self._tile, heads // kv_heads
         rows, stride, slots = len(qkv), index.stride(0), memory.shape[1]
         weight, epsilon = norm or (None, 0.0)
+        if self._in_page:
+            outputs = qkv.new_empty(rows, heads * size)
+            _attend_in_page[rows, kv_heads](
+                qkv, weight, self._rotary, index, memory, outputs, stride, slots, epsilon, group, size,
+                num_warps=_PAGE_WARPS, **LAUNCH,
+            )  # fmt: skip
+            return outputs
         _prepare[rows, heads + 2 * kv_heads](
             qkv, weight, self._rotary, index, memory, stride, slots, heads, kv_heads, epsilon, size,
             num_warps=1, **LAUNCH,

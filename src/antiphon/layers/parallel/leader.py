@@ -69,7 +69,7 @@ class ParallelDecoder(RankDecoder):
 
     def _run(self, layout: Layout, *inputs: Tensor) -> States:
         if self.healthy:
-            arrays = {name: part.numpy() for name, part in vars(layout).items() if part is not None}
+            arrays = {name: part.numpy() for name, part in vars(layout).items() if isinstance(part, Tensor)}
             try:
                 self.followers.send(Step(arrays, [tuple(tensor.shape) for tensor in inputs]))
                 return super()._run(layout, *map(self._group.broadcast, inputs))

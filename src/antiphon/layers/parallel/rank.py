@@ -50,7 +50,8 @@ class RankDecoder(Decoder):
             self._step = Graphed(self.forward, self.placement.device, capture=False)
 
     def follow(self, step: Step) -> None:
-        layout = Layout(**{name: torch.from_numpy(array) for name, array in step.layout.items()})
+        tensors = {name: torch.from_numpy(array) for name, array in step.layout.items()}
+        layout = Layout(tensors["index"], tensors.get("places"))
         self._run(layout, *(self._group.broadcast(self.pool.memory.new_empty(one)) for one in step.shapes))
 
     def _load_layers(self, weights: Any) -> tuple[Sequence[Layer], Block]:

@@ -18,8 +18,8 @@ _DILATIONS = (1, 3, 9)
 
 class _Snake(Snake):
     def __init__(self, weights: Weights, channels: int) -> None:
-        self._frequency = weights.tensor("alpha", 1, channels, 1, fill=1).flatten()
-        self._gain = 1 / (self._frequency + 1e-9)
+        self.frequency = weights.tensor("alpha", 1, channels, 1, fill=1).flatten()
+        self.gain = 1 / (self.frequency + 1e-9)
 
 
 class _Filter:

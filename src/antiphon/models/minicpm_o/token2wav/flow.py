@@ -8,10 +8,12 @@ from torch.nn import functional
 
 from antiphon.checkpoints.weights import Weights
 from antiphon.kernels.placement import Placement
+from antiphon.layers.causal import fuses
 from antiphon.layers.transformer import LayerNorm, feed_forward, gelu_tanh
 from antiphon.models.minicpm_o.token2wav.flow_cache import (
     CELLS,
     FRAMES_PER_CODE,
+    LONGEST_CHUNK,
     LOOK_AHEAD,
     CacheAccess,
     Convolution,
@@ -23,6 +25,8 @@ from antiphon.models.minicpm_o.token2wav.hift import fixed_noise
 _STEPS = 10
 _PASSES = 2  # with the conditions, and without
 _TIME_FEATURES = 256
+
+_Change = tuple[Tensor, Tensor]  # an update to the state, and its gate
 
 
 def slot_bytes(flow: dict[str, Any], placement: Placement) -> int:
@@ -39,7 +43,11 @@ class _TimedNorm:
         self._shifts, self._gains = shifts.contiguous(), 1 + scales
 
     def __call__(self, hidden: Tensor, step: int) -> Tensor:
-        return functional.layer_norm(hidden, hidden.shape[-1:], self._gains[step], self._shifts[step], 1e-6)
+        return functional.layer_norm(hidden, hidden.shape[-1:], *self.at(step))
+
+    def at(self, step: int) -> tuple[Tensor, Tensor, float]:
+        """Its scale, shift and epsilon."""
+        return self._gains[step], self._shifts[step], 1e-6
 
 
 class _Block:
@@ -82,6 +90,36 @@ class _Block:
 
         return torch.addcmul(hidden, self._mlp(self._mlp_norm(hidden, step)), self._mlp_gates[step])
 
+    def fused(self, hidden: Tensor, change: _Change | None, step: int, access: CacheAccess) -> _Change:
+        """The same in a third of the kernels. `hidden` is in float32, and is updated in place.
+
+        An update waits for the next norm, so the block takes that of the one before, and returns its last.
+        """
+        from antiphon.kernels.triton.streaming_flow import attend_to_cells, norm_to_windows
+
+        queries, keys, between = self._query_norm, self._key_norm, self._between
+        qkv = self._qkv(_add_and_norm(hidden, change, self._attention_norm, step))
+        norms = queries.weight, queries.bias, keys.weight, keys.bias
+        mixed = attend_to_cells(qkv, norms, keys.epsilon, self._kv[:, step], access.slots, access.cells)
+        change = self._output(mixed), self._attention_gates[step]
+
+        (first, second), tails = self._convolutions, self._tails[:, step]
+        rows, norm = (access.slots, access.ends[:, 0]), (between.weight, between.bias, between.epsilon)
+        local = first.of_windows(
+            norm_to_windows(hidden, change, self._conv_norm.at(step), tails[:, 0], *rows)
+        )
+        local = second.of_windows(norm_to_windows(local, None, norm, tails[:, 1], *rows, mish=True))
+
+        normed = _add_and_norm(hidden, (local, self._conv_gates[step]), self._mlp_norm, step)
+        return self._mlp(normed), self._mlp_gates[step]
+
+
+def _add_and_norm(hidden: Tensor, change: _Change | None, norm: _TimedNorm, step: int) -> Tensor:
+    from antiphon.kernels.triton.diffusion import add_and_norm
+
+    (update, gate), (scale, shift, epsilon) = change or (None, None), norm.at(step)
+    return add_and_norm(hidden, update, gate, scale, shift, epsilon, scale.dtype)
+
 
 class FlowDecoder:
     """Codes to mels. `Token2Wav` calls it for each chunk, and it updates each row's cache slot in place."""
@@ -98,6 +136,7 @@ class FlowDecoder:
 
         config, estimator = flow["decoder"]["estimator"], weights / "decoder.estimator"
         width = config["hidden_size"]
+        self._fused = fuses(placement) and config["head_dim"] in (16, 32, 64) and width.bit_count() == 1
         moments = 1 - torch.cos(torch.linspace(0, 1, _STEPS + 1) * torch.pi / 2)
         self._strides = moments.diff().tolist()
         times = _embed_times(estimator / "t_embedder.mlp", moments[:-1], width)
@@ -137,11 +176,21 @@ class FlowDecoder:
         for step, stride in enumerate(self._strides):
             both = mels.to(conditions.dtype)[:, :, None].expand(-1, -1, _PASSES, -1)
             hidden = self._input(torch.cat([both, conditions], -1))
-            for block in self._blocks:
-                hidden = block(hidden, step, access, padding)
-            guided, free = self._output(self._norm(hidden, step)).float().unbind(2)
+            guided, free = self._output(self._estimate(hidden, step, access, padding)).float().unbind(2)
             mels = mels + stride * (guided + self._guidance * (guided - free))
         return mels
+
+    def _estimate(self, hidden: Tensor, step: int, access: CacheAccess, padding: Tensor) -> Tensor:
+        """The blocks and the last norm. A voice's clip is too long for the kernels."""
+        if self._fused and hidden.shape[1] <= LONGEST_CHUNK * FRAMES_PER_CODE:
+            hidden, change = hidden.float(), None
+            with torch.cuda.device_of(hidden):
+                for block in self._blocks:
+                    change = block.fused(hidden, change, step, access)
+                return _add_and_norm(hidden, change, self._norm, step)
+        for block in self._blocks:
+            hidden = block(hidden, step, access, padding)
+        return self._norm(hidden, step)
 
 
 def _embed_times(weights: Weights, moments: Tensor, width: int) -> Tensor:

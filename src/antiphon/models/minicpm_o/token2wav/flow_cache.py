@@ -79,6 +79,10 @@ class Convolution:
     def __call__(self, inputs: Tensor) -> Tensor:
         length = inputs.shape[1] - self._kernel + 1
         taps = torch.cat([inputs[:, tap : tap + length] for tap in range(self._kernel)], -1)
+        return self.of_windows(taps)
+
+    def of_windows(self, taps: Tensor) -> Tensor:
+        """Given each position's inputs side by side."""
         return functional.linear(taps, self._weight, self._bias)
 
     def causal(self, tails: Tensor, inputs: Tensor, access: CacheAccess) -> Tensor:
