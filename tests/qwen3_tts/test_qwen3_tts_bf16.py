@@ -8,8 +8,9 @@ import torch
 
 from antiphon.checkpoints.weights import Weights
 from antiphon.engine.prompt import Sampling
+from antiphon.kernels import sampling
 from antiphon.kernels.placement import Placement
-from antiphon.layers import causal, predictor
+from antiphon.layers import causal
 from antiphon.models.qwen3_tts import loading
 from tests.qwen3_omni.calling import shortfalls
 from tests.qwen3_tts.speaking import clip, say
@@ -42,11 +43,15 @@ async def forced(tts, request, codes, monkeypatch):
     """Make the synthesiser give these codes. Returns its logits for each, and its waveform."""
     script, logits = iter(codes.flatten()), []
 
-    def sample(scores, _):
+    def sample(scores, _, candidates):
         logits.append(scores[0, : int(scores.isfinite().sum())].cpu())
         return next(script)[None].to(scores.device)
 
-    monkeypatch.setattr(predictor, "sample", sample)
+    predictor = tts.talker.predictor
+    monkeypatch.setattr(sampling, "sample", sample)
+    monkeypatch.setattr(
+        predictor, "_graph", sampling.SamplingGraph(predictor._frames, tts.talker.device, capture=False)
+    )
     waveform = (await say(tts, **request, **SETTINGS)).waveform
     return torch.stack(logits), waveform
 

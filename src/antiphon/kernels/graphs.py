@@ -11,6 +11,7 @@ R = TypeVar("R")
 
 SIZE_STEP = 64
 _LOW_MEMORY = 1 << 30
+_LARGE_COPY = 1 << 16  # bytes. From ordinary memory, a larger copy waits for the work before it
 
 
 def bucket(size: int, sizes: Sequence[int]) -> int:
@@ -26,6 +27,19 @@ def extended(sizes: Sequence[int], most: int) -> tuple[int, ...]:
 def pad_rows(tensor: Tensor, rows: int) -> Tensor:
     missing = rows - len(tensor)
     return torch.cat([tensor, tensor.new_zeros(missing, *tensor.shape[1:])]) if missing else tensor
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """To the device, without waiting for it."""
+    return (_staged(tensor) if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def _staged(tensor: Tensor) -> Tensor:
+    if not tensor.is_cpu or tensor.nbytes <= _LARGE_COPY or not tensor.is_contiguous():
+        return tensor
+    pinned = torch.empty_like(tensor, pin_memory=True)
+    pinned.view(torch.uint8).numpy()[...] = tensor.view(torch.uint8).numpy()  # PyTorch would wake its threads
+    return pinned
 
 
 def to_host(tensor: Tensor) -> Tensor:
@@ -66,7 +80,7 @@ class Graphed(Generic[R]):
             self._captured[shapes] = self._capture(inputs)
         capture = self._captured[shapes]
         for buffer, tensor in zip(capture.inputs, inputs, strict=True):
-            buffer.copy_(tensor, non_blocking=True)
+            buffer.copy_(_staged(tensor), non_blocking=True)
         capture.graph.replay()
         return capture.result
 

@@ -1,7 +1,7 @@
 """One frame of codes from the talker's state: its own first code, then the predictor's, in one graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from torch import Tensor
 from antiphon.checkpoints.weights import Weights
 from antiphon.engine.prompt import Sampling
 from antiphon.kernels.decoder_config import DecoderConfig
-from antiphon.kernels.graphs import bucket, extended, pad_rows, to_host
+from antiphon.kernels.graphs import bucket, extended, pad_rows, to_host, upload
 from antiphon.kernels.kv_cache import PAGE, Cache, Layout
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.sampling import Sampler, SamplingGraph, controls, penalise
 from antiphon.layers.decoder import Decoder
 
 BATCH_SIZES = (1, 4, 16, 32, 64)
+_DRAWN_FRAMES = 64  # at a time, since each draw hands the GIL to another thread
 
 Frame = tuple[int, ...]  # a code from each group
 
@@ -36,7 +37,8 @@ class SamplingState:
         self.seen = np.zeros(seen, bool)
         self.frames = 0
         self._fewest_frames = fewest_frames
-        self._controls = np.array([controls(sampling, 0.0) for sampling in samplings], np.float32)
+        self._controls = np.empty((_DRAWN_FRAMES, len(samplings), 4), np.float32)
+        self._controls[:] = [controls(sampling, 0.0) for sampling in samplings]
         self._random = main.generator()
 
     @property
@@ -46,11 +48,15 @@ class SamplingState:
     def start_over(self) -> None:
         self.seen.fill(False)
         self.frames = 0
+        self._random = self._random.spawn(1)[0]  # whatever was drawn for frames beyond the end
 
     def next_controls(self) -> NDArray[np.float32]:
-        """The sampling kernel's controls for one frame, with fresh random numbers."""
-        self._controls[:, -1] = self._random.random(len(self._controls), np.float32)
-        return self._controls
+        """The sampling kernel's controls for one frame, with fresh random numbers. It counts the frame."""
+        number = self.frames % _DRAWN_FRAMES
+        if not number:
+            self._controls[..., -1] = self._random.random(self._controls.shape[:2], np.float32)
+        self.frames += 1
+        return self._controls[number]
 
 
 def frame_layouts(decoder: Decoder, counts: Iterable[int], rows: int = BATCH_SIZES[-1]) -> list[Tensor]:
@@ -79,17 +85,30 @@ class FrameModel(ABC):
         )
         self._spare = self.sampling_state(Sampling(), Sampling())
 
-    def __call__(self, states: Tensor, utterances: Sequence[SamplingState]) -> list[Frame]:
-        rows = bucket(len(states), self.batch_sizes) if self._graph.captures else len(states)
-        padded = [*utterances, *[self._spare] * (rows - len(utterances))]
-        seen = torch.from_numpy(np.stack([state.seen for state in padded]))
-        biases = torch.from_numpy(np.array([(state.penalty, state.end_bias) for state in padded], np.float32))
-        drawn = torch.from_numpy(np.stack([state.next_controls() for state in padded], axis=1))
-        frames = to_host(self._graph(drawn, pad_rows(states, rows), seen, biases)[: len(utterances)]).tolist()
-        for state, frame in zip(utterances, frames, strict=True):
-            self._note_seen(state, frame)
-            state.frames += 1
-        return [tuple(frame) for frame in frames]
+    def __call__(
+        self,
+        states: Tensor,
+        utterances: Sequence[SamplingState],
+        advances: Sequence[Callable[[Tensor], Tensor]] = (),
+    ) -> list[list[Frame]]:
+        """Each utterance's next frame, and one more for each of `advances`, even beyond its end.
+
+        An advance runs the talker from a frame's codes to the next states. The host waits only at the end.
+        """
+        count = len(utterances)
+        rows = bucket(count, self.batch_sizes) if self._graph.captures else count
+        padded = [*utterances, *[self._spare] * (rows - count)]
+        seen = upload(torch.from_numpy(np.array([state.seen for state in padded])), states.device)
+        frames = [self._draw(states, padded, seen)]
+        for advance in advances:
+            frames[-1] = frames[-1].clone()  # the graph's result is reused
+            seen.scatter_(1, frames[-1][:, :1], True)
+            frames.append(self._draw(advance(frames[-1][:count]), padded, seen))
+        runs = to_host(torch.stack(frames, 1) if advances else frames[0][:, None])[:count].tolist()
+        for state, run in zip(utterances, runs, strict=True):
+            for frame in run:
+                self._note_seen(state, frame)
+        return [list(map(tuple, run)) for run in runs]
 
     def capture(self) -> None:
         for rows in reversed(self.batch_sizes) if self._graph.captures else ():
@@ -106,6 +125,11 @@ class FrameModel(ABC):
     @abstractmethod
     def _frames(self, sample: Sampler, drawn: Tensor, states: Tensor, seen: Tensor, biases: Tensor) -> Tensor:
         """The work on the device. A row of `biases` is the penalty and the end's bias."""
+
+    def _draw(self, states: Tensor, padded: Sequence[SamplingState], seen: Tensor) -> Tensor:
+        biases = torch.from_numpy(np.array([(state.penalty, state.end_bias) for state in padded], np.float32))
+        drawn = torch.from_numpy(np.array([state.next_controls() for state in padded]).swapaxes(0, 1).copy())
+        return self._graph(drawn, pad_rows(states, len(padded)), seen, biases)
 
     def _note_seen(self, state: SamplingState, frame: list[int]) -> None:
         state.seen[frame[0]] = True
@@ -166,7 +190,7 @@ class Predictor(FrameModel):
         for step, (head, layout) in enumerate(zip(self._heads, self._layouts, strict=True)):
             vectors = self._inputs[step].index_select(0, codes[-1])
             if step:
-                states = self._decoder.forward(vectors, layout[:rows]).final
+                states = self._decoder.forward(vectors, layout[:rows], decoding=True).final
             else:
                 pairs = torch.stack([self._narrow(states), vectors], dim=1).flatten(0, 1)
                 states = self._decoder.forward(pairs, layout[: 2 * rows]).final[1::2].contiguous()

@@ -19,6 +19,7 @@ from antiphon.errors import SetupError
 from antiphon.kernels.decoder_config import DecoderConfig
 from antiphon.kernels.kv_cache import bytes_per_token
 from antiphon.kernels.placement import Placement, place
+from antiphon.layers.causal import fuses
 from antiphon.layers.decoder import Decoder
 from antiphon.layers.decoder_memory import talker_pool_tokens, within_share
 from antiphon.layers.predictor import BATCH_SIZES, Predictor
@@ -42,6 +43,8 @@ _SAMPLING = Sampling(temperature=0.9, top_k=50, top_p=1.0)
 _FRAMES_PER_SECOND = 12.5
 _CONTEXT = OPENING_ROWS + PASSAGE_FRAMES
 _LONGEST_CHUNK = 8  # frames; half of the cost of a chunk of four is fixed
+_CROWD_FRAMES = 4  # in one step of the talker
+_GPU_PROMPT_ROWS = 448  # so many cost less than the code predictor's part of a step
 _GPU_CACHE_SHARE = 1 / 8  # of the card, which the thinker shares
 _USUAL_BATCH, _LARGEST_BATCH = BATCH_SIZES[-1], 256
 _TOKENS_PER_STREAM = 256  # about 20 s of speech. A batch is raised only as far as the cache has this for each
@@ -111,14 +114,15 @@ def _load_talker(
     project = Projection(weights / "text_projection", text_width, text_width, shape.width)
     text = project.table(weights.tensor("model.text_embedding.weight", own["text_vocab_size"], text_width))
     batch, pool_tokens = size_talker(shape, weights.placement, wanted)
+    frames, rows = (_CROWD_FRAMES, _GPU_PROMPT_ROWS) if weights.placement.cuda else (1, PROMPT_ROWS)
     talker = Talker(
-        Decoder(
-            shape, weights / "model", pool_tokens=pool_tokens, context=_CONTEXT, step_rows=batch + PROMPT_ROWS
-        ),
+        Decoder(shape, weights / "model", pool_tokens=pool_tokens, context=_CONTEXT, step_rows=batch + rows),
         Predictor(weights, own, shape.vocabulary, shape.width, batch),
         text,
         TextMarkers(config["tts_eos_token_id"], pad, partial(ends_sentence, tokenizer)),
         forced_frames,
+        crowd_frames=frames,
+        prompt_rows=rows,
     )
     return talker, Prompts(config, tokenizer, text[pad].clone())
 
@@ -139,7 +143,12 @@ def _load_codec(
             raise SetupError(f"{codec.name} does not take the codes that {model.name} makes")
         decoder = CodecDecoder(weights.on(vocoding) / "decoder", sizes)
         vocoder = CodecVocoder(
-            decoder, vocoding, overlap=True, longest_chunk=_LONGEST_CHUNK, most_short_chunks=_USUAL_BATCH
+            decoder,
+            vocoding,
+            overlap=True,
+            longest_chunk=_LONGEST_CHUNK,
+            most_short_chunks=_USUAL_BATCH,
+            most_long_chunks=32 if fuses(vocoding) else 16,
         )
         if not speaker:
             return vocoder, None

@@ -17,7 +17,7 @@ from antiphon.kernels.placement import Placement
 from antiphon.layers.predictor import Frame
 from antiphon.stages.speech.vocoder import Vocoder, VocoderJob
 
-_BATCH_SIZES = (1, 4, 16)
+_BATCH_SIZES = (1, 4, 8, 16, 32, 64)
 _SHORT_CHUNK, LONG_CHUNK = 1, 4  # frames
 _PREFIX_CHUNK = 64
 _SHORT_CHUNKS = 6  # after these, the listener has enough to play while a long one is made
@@ -79,9 +79,10 @@ class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
         dtype: torch.dtype = torch.long,
         slots: int | None = None,
         longest_chunk: int | None = None,
-        most_short_chunks: int = _BATCH_SIZES[-1],
+        most_short_chunks: int = 16,
+        most_long_chunks: int = 16,
     ) -> None:
-        self.max_batch = most_short_chunks
+        self.max_batch, self._most_long_chunks = most_short_chunks, most_long_chunks
         self._longest_chunk = longest_chunk  # for speech that is well under way
         self._dtype = dtype  # of frames
         super().__init__(placement.lane, slots or placement.slots)
@@ -119,13 +120,20 @@ class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
             return [self._prime(jobs[0])] if jobs[0].priming else self._decode(jobs)
 
     def _chunk(self, job: CodecJob) -> int:
-        return (job.done >= _FRAMES_BEFORE_LONGEST and self._longest_chunk) or job.chunk_frames
+        """It may grow at any time, as frames arrive from another lane."""
+        size = (job.done >= _FRAMES_BEFORE_LONGEST and self._longest_chunk) or job.chunk_frames
+        if self._longest_chunk and self._graph.captures:  # frames that have piled up cost little more
+            return next(
+                (long for long in (self._longest_chunk, LONG_CHUNK) if size < long <= job.waiting), size
+            )
+        return size
 
     def _batch_sizes(self, frames: int) -> Sequence[int]:
-        return sorted({*_BATCH_SIZES, self.max_batch}) if frames == _SHORT_CHUNK else _BATCH_SIZES
+        most = self.max_batch if frames == _SHORT_CHUNK else self._most_long_chunks
+        return [rows for rows in _BATCH_SIZES if rows <= most]
 
     def _decode(self, jobs: list[CodecJob]) -> list[tuple[int, Samples]]:
-        size = self._chunk(jobs[0])
+        size = min(map(self._chunk, jobs))
         chunks = [job.frames.items[job.done : job.done + size] for job in jobs]
         rows = bucket(len(jobs), self._batch_sizes(size)) if self._graph.captures else len(jobs)
         codes, slots, starts = self._blank(rows, size)

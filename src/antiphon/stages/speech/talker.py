@@ -1,8 +1,10 @@
 """The decoder stage that turns text tokens into frames of codec codes."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 import torch
@@ -10,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from antiphon.engine.streams import Stream
-from antiphon.engine.tickets import Ticket
+from antiphon.engine.tickets import Priority, Ticket
 from antiphon.kernels.graphs import bucket
-from antiphon.kernels.kv_cache import Grid
+from antiphon.kernels.kv_cache import Grid, PoolFull
 from antiphon.layers.decoder import Decoder
 from antiphon.layers.predictor import Frame, FrameModel, SamplingState
 from antiphon.stages.decoder.batch import Batch, DecoderJob
@@ -24,6 +26,7 @@ from antiphon.stages.speech.runaway import most_frames, report_runaway
 # A long text is spoken in passages, each from a fresh prompt, so that the context never fills.
 PASSAGE_FRAMES = 4096
 PROMPT_ROWS = 64  # the fewest that a step has for prompts, beside a row for each job
+_CROWD = 16  # jobs. With fewer, the host's work between steps is small beside the device's
 
 
 class TokenRow(NamedTuple):
@@ -102,12 +105,15 @@ class SpeechJob(TalkerJob):
         return len(self.tokens.items) - self.tokens_read
 
 
-class Talker(DecoderStage[TalkerJob, Frame]):
+class Talker(DecoderStage[TalkerJob, list[Frame]]):
     """A decoder whose row is a text token with the previous frame, and whose `predictor` makes the next.
 
     A synthesiser submits its jobs on sequences from `new_sequence`, and must `release` each. Between jobs
     a sequence keeps its prompt, unless the pool fills. `text` holds the embedding of every text token.
     With `forced_frames`, the end code is never sampled and all speech has that length.
+
+    A step makes `crowd_frames` for each job of a large offline batch, with no wait for the host between
+    them. It has at least `prompt_rows` for prompts.
     """
 
     name = "talker"
@@ -122,6 +128,9 @@ class Talker(DecoderStage[TalkerJob, Frame]):
         text: Tensor,
         markers: TextMarkers,
         forced_frames: int | None = None,
+        *,
+        crowd_frames: int = 1,
+        prompt_rows: int = PROMPT_ROWS,
     ) -> None:
         super().__init__(decoder.pool, decoder.placement)
         self.decoder = decoder
@@ -131,6 +140,9 @@ class Talker(DecoderStage[TalkerJob, Frame]):
         self._forced_frames = forced_frames
         self._table = torch.cat([text, *predictor.embeddings])
         self._code_offsets = list(accumulate(len(table) for table in (text, *predictor.embeddings)))
+        self._device_offsets = torch.tensor(self._code_offsets[:-1], device=self.device)
+        self._crowd_frames, self._prompt_rows = crowd_frames, prompt_rows
+        self._backlog = False  # the current step has no room for some of its jobs' prompts
         if forced_frames:
             predictor.never_end()
 
@@ -167,36 +179,79 @@ class Talker(DecoderStage[TalkerJob, Frame]):
             self._start(job)
 
     def budget(self, jobs: list[TalkerJob]) -> int:
-        return max(self.step_rows, bucket(len(jobs) + PROMPT_ROWS, self.decoder.step_sizes))
+        rows = max(self.step_rows, bucket(len(jobs) + self._prompt_rows, self.decoder.step_sizes))
+        self._backlog = sum(job.unread for job in jobs) > rows
+        return rows
 
     def forward(self, batch: Batch[TalkerJob]) -> Tensor:
         return batch.run(self.decoder, self._embed(batch.rows)).final
 
-    def sample(self, states: Tensor, jobs: list[TalkerJob]) -> list[Frame]:
-        return self.predictor(states, [job.sampling for job in jobs if isinstance(job, SpeechJob)])
+    def sample(self, states: Tensor, jobs: list[TalkerJob]) -> list[list[Frame]]:
+        speaking = [job for job in jobs if isinstance(job, SpeechJob)]
+        texts = [[self._next_text(job) for job in speaking] for _ in range(self._further_frames(speaking))]
+        advances = [partial(self._advance, speaking, text) for text in texts]
+        runs = self.predictor(states, [job.sampling for job in speaking], advances)
+        for job, run, text in zip(speaking, runs, zip(*texts, strict=True), strict=False):
+            rows = list(map(TokenRow, text, run))
+            job.rows += rows
+            job.sequence.rows += rows
+        return runs
 
-    def record(self, job: TalkerJob, frame: Frame | None) -> None:
+    def record(self, job: TalkerJob, frames: list[Frame] | None) -> None:
         if not isinstance(job, SpeechJob):
             if not job.unread:
                 job.finish()
-        elif frame is None:
+        elif frames is None:
             if not job.started and job.tokens.ended and not job.tokens_waiting:
                 job.finish()
-        elif frame[0] == self.predictor.end_code:
-            self._end_passage(job)
         else:
-            job.frames.append(frame)
-            if len(job.frames.items) in (job.max_frames, self._forced_frames):
-                job.finish()
-            elif (frames := len(job.frames.items) - job.first_frame) >= self._most_frames(job):
-                report_runaway(job.ticket, frames, job.tokens_read - job.first_token)
-                self._end_passage(job)
+            self._publish(job, frames)
 
     def close(self, job: TalkerJob) -> None:
         if job.rows:
             job.sequence.rewind(job.prompt_rows)
         if job.sequence.rows:
             self.prefix_cache.add(job.sequence)
+
+    def _further_frames(self, jobs: list[SpeechJob]) -> int:
+        """How many this step makes after its first. Their pages are taken here."""
+        count = self._crowd_frames - 1
+        if not count or len(jobs) < _CROWD or self._backlog:
+            return 0
+        for job in jobs:
+            has_text = job.passage_read or job.tokens.ended or job.tokens_waiting >= count
+            fits = len(job.rows) + count <= self.pool.context
+            if not (has_text and fits and job.ticket.priority is Priority.OFFLINE):
+                return 0
+        try:
+            for job in jobs:
+                job.sequence.cache.reserve(count)
+        except PoolFull:
+            return 0
+        return count
+
+    def _advance(self, jobs: list[SpeechJob], text: list[int], codes: Tensor) -> Tensor:
+        """The states after a frame that is still on the device."""
+        index = torch.cat([self.upload(text)[:, None], codes + self._device_offsets], 1)
+        vectors = functional.embedding_bag(index, self._table, mode="sum")
+        return self.decoder(vectors, [(job.sequence.cache, 1) for job in jobs]).final
+
+    def _publish(self, job: SpeechJob, frames: list[Frame]) -> None:
+        """A step's frames, up to whatever ends the passage."""
+        made, end = len(job.frames.items), self.predictor.end_code
+        last = min(job.max_frames or math.inf, self._forced_frames or math.inf)
+        cut = job.first_frame + self._most_frames(job)
+        room = int(min(last, cut)) - made
+        kept = list(takewhile(lambda frame: frame[0] != end, frames[:room]))
+        if kept:
+            job.frames.extend(kept)
+        if made + len(kept) == last:
+            job.finish()
+        elif len(kept) == room:
+            report_runaway(job.ticket, cut - job.first_frame, job.tokens_read - job.first_token)
+            self._end_passage(job)
+        elif len(kept) < len(frames):
+            self._end_passage(job)
 
     def _most_frames(self, job: SpeechJob) -> int:
         """Of the current passage."""
