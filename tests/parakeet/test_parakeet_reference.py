@@ -6,12 +6,15 @@ import re
 
 import numpy as np
 import pytest
+import torch
 
 from antiphon.cli import main
 from antiphon.engine.prompt import INPUT_RATE, ListenOptions
 from antiphon.engine.tickets import Priority, Ticket
 from antiphon.errors import RequestError, SetupError
+from antiphon.layers.transformer import inference
 from antiphon.models.parakeet.attempts import level
+from antiphon.models.parakeet.graphed_encoder import GraphedEncoder
 from antiphon.stages.recognition.voice_check import VoiceCheck
 from tests.support.families import relative_error
 from tests.support.speech import silence
@@ -58,6 +61,31 @@ async def test_eight_bits_and_bfloat16_stay_close(saved, device):
     async with recognising(asr=saved[0], device=device, voice_check=False) as (recogniser, _):
         assert relative_error(encode(recogniser, sound(2)), reference(saved[1], sound(2))[0]) < 0.1
         assert all(await asyncio.gather(*(transcribe(recogniser, sound(s)) for s in (0.7, 2.9, 1.3))))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+async def test_the_graphed_encoder_gives_each_clip_of_a_padded_batch_its_own_rows(saved, device):
+    clips = [sound(seconds, seed) for seed, seconds in enumerate((0.33, 2.9, 1.27))]
+    async with recognising(asr=saved[0], device=device, quantization="none") as (recogniser, _):
+        stage = recogniser.stage
+    with inference():
+        graphed = GraphedEncoder(stage.encoder, stage.transducer.project, torch.device(device))
+        batch = graphed(list(map(torch.from_numpy, clips)))
+        graphed([torch.from_numpy(sound(2.9, 5))] * 3)  # which reuses the graph's result
+        for samples, ours in zip(clips, batch, strict=True):
+            expected = saved[1].encoder_projector(reference(saved[1], samples)[0])
+            assert relative_error(ours.float().cpu(), expected) < (0.1 if device == "cuda" else 1e-4)
+
+
+async def test_a_stage_with_the_graphed_encoder_reads_the_same_words(tiny):
+    recogniser, stage = tiny[0], tiny[0].stage
+    clips = [sound(seconds, seed) for seed, seconds in enumerate((0.4, 11, 1.2, 11, 2.1))]
+    expected = [await transcribe(recogniser, samples) for samples in clips]
+    stage.graphed = GraphedEncoder(stage.encoder, stage.transducer.project, torch.device("cpu"))
+    batches, step = [], stage.step
+    stage.step = lambda jobs: batches.append(len(jobs)) or step(jobs)
+    assert await asyncio.gather(*(transcribe(recogniser, samples) for samples in clips)) == expected
+    assert batches[0] == 4  # all that fit beside a clip of 11 s
 
 
 async def test_batched_equals_alone(tiny):

@@ -84,6 +84,15 @@ class Graphed(Generic[R]):
         capture.graph.replay()
         return capture.result
 
+    def padded(self, sizes: Sequence[int], *inputs: Tensor) -> R:
+        """Call it with rows of zeros added to each input, up to one of the captured `sizes`."""
+        rows = self.size_for(len(inputs[0]), sizes)
+        return self(*(pad_rows(tensor, rows) for tensor in inputs))
+
+    def size_for(self, count: int, sizes: Sequence[int]) -> int:
+        """What to pad `count` to: one of the captured `sizes`, or itself where nothing is captured."""
+        return bucket(count, sizes) if self.captures else count
+
     def _capture(self, inputs: Sequence[Tensor]) -> _Capture[R]:
         buffers = [tensor.to(self._device, copy=True) for tensor in inputs]
         graph = torch.cuda.CUDAGraph()

@@ -18,7 +18,8 @@ from antiphon.layers import mel
 from antiphon.layers.transformer import LayerNorm
 from antiphon.models.parakeet.shape import Shape
 
-SAMPLES_PER_FRAME = 8 * mel.HOP
+SUBSAMPLING = 8
+SAMPLES_PER_FRAME = SUBSAMPLING * mel.HOP
 MOST_FRAMES = 375  # 30 s
 
 _FFT = 512
@@ -47,10 +48,10 @@ def _linear(weights: Weights, names: Sequence[str], *shape: int, bias: bool) -> 
 
 
 def _shifts(image: Tensor) -> list[Tensor]:
-    """What each of the nine taps of a convolution with stride 2 sees of [time, frequency, channels]."""
+    """What each of the nine taps of a convolution with stride 2 sees of [batch, time, bins, channels]."""
     padded = functional.pad(image, (0, 0, 1, 1, 1, 1))
-    rows, columns, _ = image.shape
-    return [padded[y : y + rows : 2, x : x + columns : 2] for y, x in product(range(3), repeat=2)]
+    _, rows, columns, _ = image.shape
+    return [padded[:, y : y + rows : 2, x : x + columns : 2] for y, x in product(range(3), repeat=2)]
 
 
 class _Subsampling:
@@ -66,19 +67,25 @@ class _Subsampling:
             (*taps(index), _linear(layers, [str(index + 1)], channels, channels, 1, 1, bias=True))
             for index in (2, 5)
         ]
-        inputs = channels * (shape.num_mel_bins // 8)
+        inputs = channels * (shape.num_mel_bins // SUBSAMPLING)
         self._output = weights.linear("linear", inputs, shape.hidden_size, bias=True)
+        self._scale = math.sqrt(shape.hidden_size) if shape.scale_input else 1.0
 
-    def __call__(self, frames: Tensor) -> Tensor:
+    def __call__(self, frames: Tensor, counts: Tensor | None = None) -> Tensor:
+        """From [batch, frames, bins]. If clips are padded with zeros, `counts` has each one's frames."""
         weight, bias = self._first
-        image = functional.linear(torch.cat(_shifts(frames.to(weight)[..., None]), 2), weight.T, bias).relu_()
+        image = functional.linear(torch.cat(_shifts(frames.to(weight)[..., None]), 3), weight.T, bias).relu_()
         for weight, bias, pointwise in self._separable:
+            if counts is not None:
+                counts = (counts + 1) // 2
+                beyond = torch.arange(image.shape[1], device=image.device) >= counts[:, None]
+                image.masked_fill_(beyond[..., None, None], 0)
             shifts = _shifts(image)
             image = bias.expand_as(shifts[0]).contiguous()
             for shift, tap in zip(shifts, weight, strict=True):
                 image.addcmul_(shift, tap)
             image = pointwise(image).relu_()
-        return self._output(image.transpose(1, 2).flatten(1))
+        return self._output(image.transpose(2, 3).flatten(2)).mul_(self._scale)
 
 
 class _FeedForward:
@@ -163,9 +170,8 @@ class Encoder:
 
     def __init__(self, weights: Weights, shape: Shape) -> None:
         width, placement = shape.hidden_size, weights.placement
-        self._bins = shape.num_mel_bins
-        self._scale = math.sqrt(width) if shape.scale_input else 1.0
-        self._subsampling = _Subsampling(weights / "subsampling", shape)
+        self.bins = shape.num_mel_bins
+        self.subsample = _Subsampling(weights / "subsampling", shape)
         rates = 10_000 ** -(torch.arange(0, width, 2) / width)
         angles = torch.arange(MOST_FRAMES - 1, -MOST_FRAMES, -1)[:, None] * rates
         distances = (
@@ -177,4 +183,4 @@ class Encoder:
 
     def embed(self, samples: Tensor) -> Tensor:
         """One clip's rows, from its samples on the CPU."""
-        return self._subsampling(features(samples, self._bins)).mul_(self._scale)
+        return self.subsample(features(samples, self.bins)[None])[0]

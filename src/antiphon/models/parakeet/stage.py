@@ -1,4 +1,4 @@
-"""Parakeet as a stage: a few encoder layers or a few tokens in a step, batched across callers."""
+"""Parakeet as a stage. A step is the encoder (on a CPU, a layer) or a few tokens, for several callers."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,8 @@ from antiphon.layers.transformer import inference
 from antiphon.models.parakeet.attempts import Attempts, Task
 from antiphon.models.parakeet.boosting import Boosting
 from antiphon.models.parakeet.encoder import MOST_FRAMES, SAMPLES_PER_FRAME, Encoder
-from antiphon.models.parakeet.search import Choices, Search
+from antiphon.models.parakeet.graphed_encoder import GraphedEncoder, most_clips
+from antiphon.models.parakeet.search import Search
 from antiphon.models.parakeet.shape import Shape
 from antiphon.models.parakeet.spelling import spell_out
 from antiphon.models.parakeet.transducer import Transducer
@@ -24,10 +25,7 @@ from antiphon.stages.recognition.voice_check import VoiceCheck
 from antiphon.text.language import likely_language
 
 _CPU_BATCH_FRAMES = 128  # with their padding. Past this, a larger batch is only a longer step
-_GPU_BATCH_FRAMES = 4096
-_GPU_LAYERS_PER_STEP = 8
 _JOINS_PER_STEP = 8
-_CANDIDATES = 24  # tokens that the search may choose from
 _BOOSTING_WIDTH = 4
 
 
@@ -45,7 +43,12 @@ class Recognition(RecognitionStage[Task, Attempts]):
         self.transducer = Transducer(weights, shape)
         self.vocabulary = vocabulary
         self.voice_check = voice_check
-        self._shape, self._cuda = shape, weights.placement.cuda
+        self._shape, placement = shape, weights.placement
+        self.graphed = (
+            GraphedEncoder(self.encoder, self.transducer.project, placement.device)
+            if placement.cuda
+            else None
+        )
 
     def task(self, options: ListenOptions) -> Task:
         language = self.vocabulary.language(options.language) if options.language else None
@@ -55,13 +58,18 @@ class Recognition(RecognitionStage[Task, Attempts]):
     def begin(self, task: Task, segment: Segment) -> Attempts:
         return Attempts(task, segment)
 
+    @inference()
+    def compile_kernels(self) -> None:
+        if self.graphed:
+            self.graphed.capture()
+            self.transducer.capture()
+
     def gather(self, jobs: list[Transcription]) -> list[Transcription]:
         leader, batch, longest = self.jobs[jobs[0]].current, [jobs[0]], 0
-        room = SAMPLES_PER_FRAME * (_GPU_BATCH_FRAMES if self._cuda else _CPU_BATCH_FRAMES)
         for job in jobs[1:]:
             work = self.jobs[job].current
             padded = max(longest, len(leader.samples), len(work.samples))
-            if work.depth == leader.depth and (self._encoded(leader) or padded * (len(batch) + 1) <= room):
+            if work.depth == leader.depth and (self._encoded(leader) or self._fits(len(batch) + 1, padded)):
                 batch.append(job)
                 longest = padded
         return batch[: self.max_batch]
@@ -72,8 +80,12 @@ class Recognition(RecognitionStage[Task, Attempts]):
             if self._encoded(passes[0]):
                 for _ in range(_JOINS_PER_STEP):
                     self._decode([work for work in passes if not work.done])
+            elif self.graphed:
+                clips = self.graphed([torch.from_numpy(work.samples) for work in passes])
+                for work, rows in zip(passes, clips, strict=True):
+                    work.depth, work.rows = len(self.encoder.layers), rows
             else:
-                self._encode(passes)
+                self._encode_layer(passes)
         return [None] * len(jobs)
 
     def record(self, job: Transcription, result: None) -> None:
@@ -95,9 +107,13 @@ class Recognition(RecognitionStage[Task, Attempts]):
     def _encoded(self, work: Attempts) -> bool:
         return work.depth == len(self.encoder.layers)
 
-    def _encode(self, passes: list[Attempts]) -> None:
+    def _fits(self, count: int, samples: int) -> bool:
+        if self.graphed:
+            return count <= most_clips(samples)
+        return count * samples <= _CPU_BATCH_FRAMES * SAMPLES_PER_FRAME
+
+    def _encode_layer(self, passes: list[Attempts]) -> None:
         depth = passes[0].depth
-        layers = self.encoder.layers[depth : depth + (_GPU_LAYERS_PER_STEP if self._cuda else 1)]
         clips = [
             self.encoder.embed(torch.from_numpy(work.samples)) if work.rows is None else work.rows
             for work in passes
@@ -105,13 +121,12 @@ class Recognition(RecognitionStage[Task, Attempts]):
         rows, lengths = pad_sequence(clips, batch_first=True), [len(clip) for clip in clips]
         padding = None
         if min(lengths) < max(lengths):
-            padding = (torch.arange(max(lengths)) >= torch.tensor(lengths)[:, None]).to(rows.device)
-        for layer in layers:
-            rows = layer(rows, padding)
-        if depth + len(layers) == len(self.encoder.layers):
+            padding = torch.arange(max(lengths)) >= torch.tensor(lengths)[:, None]
+        rows = self.encoder.layers[depth](rows, padding)
+        if depth + 1 == len(self.encoder.layers):
             rows = self.transducer.project(rows)
         for work, own, length in zip(passes, rows, lengths, strict=True):
-            work.depth, work.rows = depth + len(layers), own[:length]
+            work.depth, work.rows = depth + 1, own[:length]
 
     def _decode(self, passes: list[Attempts]) -> None:
         """Run the joint network once for each hypothesis that is due."""
@@ -130,10 +145,7 @@ class Recognition(RecognitionStage[Task, Attempts]):
             states = self.transducer.predict(torch.stack([one.state for one in stale]), tokens)
             for one, state in zip(stale, states, strict=True):
                 one.state, one.stale = state, False
-        logits, durations = self.transducer.join(torch.stack([one.state for one in due]), torch.stack(frames))
-        best = (logits.log_softmax(1) + torch.stack(masks)).topk(min(_CANDIDATES, logits.shape[1]))
-        lengths = [self._shape.durations[index] for index in durations.argmax(1).tolist()]
-        choices = map(Choices, best.indices.tolist(), best.values.tolist(), lengths)
+        choices = iter(self.transducer.join(*map(torch.stack, ([one.state for one in due], frames, masks))))
         for work, search, count in searches:
             search.absorb([next(choices) for _ in range(count)])
             if not search.due:
