@@ -1,5 +1,5 @@
 # Qwen3-Omni in bf16 on four 24 GB cards. Each holds a quarter of the thinker, and one other part.
-# It has not been run on a card: see docs/guides/gpus.md.
+# It has not been run on several cards: see docs/guides/gpus.md.
 model: Qwen/Qwen3-Omni-30B-A3B-Instruct
 
 stages:

@@ -1,5 +1,5 @@
 # Qwen3-Omni in bf16 on two 48 GB cards. Each holds half of the thinker.
-# It has not been run on a card: see docs/guides/gpus.md.
+# It has not been run on several cards: see docs/guides/gpus.md.
 model: Qwen/Qwen3-Omni-30B-A3B-Instruct
 
 stages:

@@ -57,6 +57,7 @@ FAMILIES = (
         respells=True,
         real_weights=True,
         phrases=True,
+        gpu="H200",
     ),
     Family(
         title="Qwen3-Omni",
@@ -98,6 +99,7 @@ FAMILIES = (
         checkpoints=("openbmb/MiniCPM-o-2_6",),
         memory="15 GiB of weights, and 1 GiB more to see",
         reference="a third party's copy of its makers' code",
+        gpu="H200",
     ),
     Family(
         title="Ming-flash-omni 2.0",
@@ -107,6 +109,7 @@ FAMILIES = (
         checkpoints=("inclusionAI/Ming-flash-omni-2.0",),
         memory="57 GiB of weights with 4-bit experts, or 102 GiB with FP8",
         reference="recorded outputs of inclusionAI/Ming",
+        gpu="H200",
     ),
     Family(
         title="Qwen3-TTS",
@@ -155,6 +158,7 @@ FAMILIES = (
         memory="1.5 GiB of weights (1) or 1.8 GiB (1.5)",
         reference="voxcpm 2.0.3",
         respells=True,
+        gpu="H200",
     ),
     Family(
         title="VoxCPM2",
@@ -177,6 +181,7 @@ FAMILIES = (
         reference="omnivoice 0.2.1",
         phrases=True,
         respells=True,
+        gpu="H200",
     ),
     Family(
         title="Ming's talker",
@@ -187,6 +192,7 @@ FAMILIES = (
         memory="about 3 GiB of weights",
         reference="recorded outputs of inclusionAI/Ming",
         respells=True,
+        gpu="H200",
     ),
     Family(
         title="Whisper",
@@ -208,6 +214,7 @@ FAMILIES = (
         memory="0.7 GiB of weights in 8 bits; 1.2 GiB on a GPU",
         reference="transformers",
         real_weights=True,
+        gpu="H200",
     ),
 )
 
