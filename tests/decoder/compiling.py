@@ -122,7 +122,7 @@ def launch_experts():
     config, norm = ExpertsConfig(128, 8, 768, 0, True, frozenset()), Norm(empty(2048), 1e-6)
     for fp8, group in ((False, None), (True, None), (False, 128)):
         experts = FusedExperts(empty(128, 2048), norm, config, fp8=fp8, int4_group=group)
-        for rows in (1, 8):
+        for rows in (1, 8, 256):
             experts(empty(rows, 2048))
 
 
@@ -149,11 +149,14 @@ def launch_flow():
 
 
 def launch_the_rest():
-    from antiphon.kernels.triton import diffusion, sampling, snake
+    from antiphon.kernels.triton import addressed_attention, diffusion, sampling, snake
 
     def floats(*shape):
         return empty(*shape, dtype=torch.float32)
 
+    place = 8, empty(4, dtype=torch.int64), empty(3, 4, dtype=torch.int64)
+    addressed_attention.append(empty(4, 3 * 512), *place)
+    addressed_attention.attend(empty(4, 512), *place, 2.0)
     sampling.sample(empty(2, 4096), floats(2, 4), 64)
     snake.snake(empty(2, 64, 96), empty(96), empty(96))
     snake.oversampled_snake(floats(2, 96, 64), empty(2, 2, dtype=torch.int64), floats(12), *floats(2, 96))

@@ -5,7 +5,6 @@ punctuation. But the padding looks much the same whatever was said. So it is enc
 every attention over a short window also sees a sample of the padding's keys and values.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,10 +13,23 @@ from torch import Tensor
 from torch.nn import functional
 
 from antiphon.checkpoints.weights import Weights
+from antiphon.kernels.graphs import Graphed, bucket
 from antiphon.kernels.linear import make_linear
+from antiphon.kernels.triton import run_on
+from antiphon.layers import mel
 from antiphon.layers.transformer import LayerNorm, WhisperLayer, attend, split_heads
+from antiphon.models.whisper.attention import (
+    PADDING_STRIDE,
+    Attention,
+    Cache,
+    FusedAttention,
+    PlainAttention,
+    join,
+    padding_mask,
+)
 
-_PADDING_STRIDE = 8  # one position in so many stands for the rest
+STEP_SIZES = (4, 16, 64, 256)  # tokens in a captured step of the decoder
+
 _PADDING_LEVEL = -0.7  # the features of digital silence beside speech of ordinary loudness
 
 
@@ -38,36 +50,12 @@ class Shape:
     vocab_size: int = 51865
 
 
-@dataclass
-class Cache:
-    """One sequence's keys and values, each layer's as [2, 1, heads, positions, head size]."""
-
-    audio: list[Tensor]
-    audio_mask: Tensor | None
-    text: Tensor
-    length: int = 0  # lower it to rewind
-    queries: list[Tensor] | None = None  # if it is a list, each layer adds its queries of the audio
-
-
-def _join(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
-
-
 def _sample_padding(keys_and_values: Tensor) -> Tensor:
-    return keys_and_values[:, :, :, _PADDING_STRIDE - 1 :: _PADDING_STRIDE].contiguous()
+    return keys_and_values[:, :, :, PADDING_STRIDE - 1 :: PADDING_STRIDE].contiguous()
 
 
 def _pad(keys_and_values: Tensor, padding: Tensor) -> Tensor:
-    return torch.cat([keys_and_values, padding[:, :, :, keys_and_values.shape[3] // _PADDING_STRIDE :]], 3)
-
-
-def _padding_mask(window: int, padded: Tensor) -> Tensor | None:
-    """Gives each sample of the padding the weight of all the positions that it stands for."""
-    if padded.shape[3] == window:
-        return None
-    mask = padded.new_zeros(1, padded.shape[3])
-    mask[:, window:] = math.log(_PADDING_STRIDE)
-    return mask
+    return torch.cat([keys_and_values, padding[:, :, :, keys_and_values.shape[3] // PADDING_STRIDE :]], 3)
 
 
 class _Convolution:
@@ -94,8 +82,8 @@ class _EncoderLayer(WhisperLayer):
         attended = []
         for qkv, window in zip(self.project(rows).split_with_sizes(lengths, 3), lengths, strict=True):
             padded = _pad(qkv[1:], self._padding)
-            attended.append(attend(qkv[0], padded[0], padded[1], _padding_mask(window, padded)))
-        return self.add_mlp(self.add_attended(rows, _join(attended)))
+            attended.append(attend(qkv[0], padded[0], padded[1], padding_mask(window, padded)))
+        return self.add_mlp(self.add_attended(rows, join(attended)))
 
 
 class _DecoderLayer(WhisperLayer):
@@ -110,34 +98,22 @@ class _DecoderLayer(WhisperLayer):
         self._padding = _sample_padding(split_heads(self._audio_kv(silence), 2, self._heads))
 
     def remember(self, encoded: Tensor) -> Tensor:
-        return _pad(split_heads(self._audio_kv(encoded), 2, self._heads), self._padding)
+        return _pad(split_heads(self._audio_kv(encoded), 2, self._heads), self._padding).contiguous()
 
-    def __call__(
-        self, rows: Tensor, lengths: list[int], caches: Sequence[Cache], masks: Sequence[Tensor | None]
-    ) -> Tensor:
-        attended = []
-        projected = self.project(rows).split_with_sizes(lengths, 3)
-        for qkv, count, cache, mask in zip(projected, lengths, caches, masks, strict=True):
-            known = cache.text[self._index].narrow(3, 0, cache.length + count)
-            known.narrow(3, cache.length, count).copy_(qkv[1:])
-            attended.append(attend(qkv[0], known[0], known[1], mask))
-        rows = self.add_attended(rows, _join(attended))
-
-        queries = split_heads(self._audio_query(self._audio_norm(rows)), 1, self._heads)[0]
-        attended = []
-        for query, cache in zip(queries.split_with_sizes(lengths, 2), caches, strict=True):
-            keys, values = cache.audio[self._index]
-            attended.append(attend(query, keys, values, cache.audio_mask))
-            if cache.queries is not None:
-                cache.queries.append(query)
-        return self.add_mlp(self._audio_out(_join(attended)).add_(rows))
+    def __call__(self, rows: Tensor, attention: Attention) -> Tensor:
+        rows = self.add_attended(rows, attention.to_text(self._index, self._qkv(self._attention_norm(rows))))
+        attended = attention.to_audio(self._index, self._audio_query(self._audio_norm(rows)))
+        return self.add_mlp(self._audio_out(attended).add_(rows))
 
 
 class Encoder:
-    """In parts, so that a step can be short: `embed`, then each of `layers`, then `norm`."""
+    """In parts, so that a step can be short: `embed`, then each of `layers`, then `norm`.
+
+    On a GPU, launching those parts takes longer than running them, so `whole` is one graph for each window.
+    """
 
     def __init__(self, weights: Weights, shape: Shape) -> None:
-        width = shape.d_model
+        width, self._bins = shape.d_model, shape.num_mel_bins
         self._first = _Convolution(weights / "conv1", shape.num_mel_bins, width, stride=1)
         self._second = _Convolution(weights / "conv2", width, width, stride=2)
         self._positions = weights.tensor("embed_positions.weight", shape.max_source_positions, width)
@@ -148,11 +124,18 @@ class Encoder:
             self.layers.append(_EncoderLayer(weights / "layers" / index, shape, silence))
             silence = self.layers[-1](silence, [len(silence)])
         self.silence = self.norm(silence)
+        self.whole = Graphed(self._encode, weights.placement.device)
 
     def embed(self, features: Tensor) -> Tensor:
         """A row for every two frames of [bins, frames]."""
         rows = self._second(self._first(features.T.to(self._positions)))
         return rows.add_(self._positions[: len(rows)])
+
+    def _encode(self, samples: Tensor) -> Tensor:
+        rows = self.embed(mel.log_mel(samples, self._bins))
+        for layer in self.layers:
+            rows = layer(rows, [len(rows)])
+        return self.norm(rows)
 
 
 class Decoder:
@@ -169,26 +152,49 @@ class Decoder:
             for index in range(shape.decoder_layers)
         ]
         self._norm = LayerNorm(weights / "layer_norm", width)
+        self._heads, device = shape.decoder_attention_heads, weights.placement.device
+        self.fused = run_on(device) and (width // self._heads).bit_count() == 1
+        self._step = Graphed(self._fused_step, device)
+        blank = silence.new_zeros(len(self._layers), 2, 1, self._heads, 1, width // self._heads)
+        self._scratch = Cache([*blank.clone()], 1, blank)  # for the spare rows of a captured step
 
     def open(self, encoded: Tensor) -> Cache:
         """An empty cache for text about the encoded audio."""
         audio = [layer.remember(encoded) for layer in self._layers]
         _, _, heads, _, size = audio[0].shape
         text = encoded.new_empty(len(audio), 2, 1, heads, len(self._positions), size)
-        return Cache(audio, _padding_mask(len(encoded), audio[0]), text)
+        return Cache(audio, len(encoded), text)
 
     def __call__(self, tokens: Sequence[Sequence[int]], caches: Sequence[Cache]) -> Sequence[Tensor]:
         """Append tokens to each cache. Returns each sequence's new rows, ready for `head`."""
         lengths = [len(sequence) for sequence in tokens]
-        spans = [(cache.length, cache.length + count) for cache, count in zip(caches, lengths, strict=True)]
-        masks = [self._causal[start:end, :end].clone() if end - start > 1 else None for start, end in spans]
+        count = sum(lengths)
+        if self.fused and count <= STEP_SIZES[-1] and all(cache.queries is None for cache in caches):
+            spare = FusedAttention.index([[0]], [self._scratch]).expand(-1, bucket(count, STEP_SIZES) - count)
+            rows = self._step(torch.cat([FusedAttention.index(tokens, caches), spare], 1))[:count].clone()
+        else:
+            rows = self._plain_step(tokens, lengths, caches)
+        for cache, length in zip(caches, lengths, strict=True):
+            cache.length += length
+        return rows.split_with_sizes(lengths)
+
+    def _plain_step(
+        self, tokens: Sequence[Sequence[int]], lengths: list[int], caches: Sequence[Cache]
+    ) -> Tensor:
         ids = torch.tensor([token for sequence in tokens for token in sequence], device=self._causal.device)
-        rows = self._embeddings[ids] + _join([self._positions[start:end] for start, end in spans])
+        spans = zip(caches, lengths, strict=True)
+        positions = join([self._positions[cache.length : cache.length + count] for cache, count in spans])
+        attention = PlainAttention(self._heads, lengths, caches, self._causal)
+        return self._run(self._embeddings[ids] + positions, attention)
+
+    def _fused_step(self, index: Tensor) -> Tensor:
+        attention = FusedAttention(self._heads, index)
+        return self._run(self._embeddings[attention.tokens] + self._positions[attention.positions], attention)
+
+    def _run(self, rows: Tensor, attention: Attention) -> Tensor:
         for layer in self._layers:
-            rows = layer(rows, lengths, caches, masks)
-        for cache, (_, end) in zip(caches, spans, strict=True):
-            cache.length = end
-        return self._norm(rows).split_with_sizes(lengths)
+            rows = layer(rows, attention)
+        return self._norm(rows)
 
 
 class Whisper:

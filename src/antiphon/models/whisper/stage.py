@@ -11,7 +11,8 @@ from antiphon.engine.prompt import ListenOptions
 from antiphon.engine.transcript import Passage
 from antiphon.layers import mel
 from antiphon.layers.transformer import inference
-from antiphon.models.whisper.model import Cache, Whisper
+from antiphon.models.whisper.attention import Cache
+from antiphon.models.whisper.model import STEP_SIZES, Whisper
 from antiphon.models.whisper.search import Search, Task
 from antiphon.models.whisper.spelling import spell_out
 from antiphon.models.whisper.timing import Heads, time_words
@@ -29,9 +30,11 @@ _MARGIN = 50  # positions of real padding after the audio
 _CPU_BATCH_ROWS = 512  # past this, a larger batch is only a longer step
 _CPU_BATCH_TOKENS = 64
 _GPU_LAYERS_PER_STEP = 3
+_GPU_BATCH = 16
+_GRAPHED_LAYERS_PER_STEP = 32  # of the encoder, and as many of the decoder: a few milliseconds of each
 _LETTERS_PER_TOKEN = 5  # at most, in a prompt of names
 _ANSWER_SECONDS = 0.7  # of sound. Longer speech is its own context, and the question only misleads
-_WARM_POSITIONS = 512  # about 10 s
+_WARM_POSITIONS = 512  # about 10 s. On a GPU, windows up to here are captured
 
 # Repeated tokens that count as a loop. People repeat themselves too, so the full window gets more rope.
 _SHORT_WINDOW_REPEATS = 8
@@ -45,6 +48,7 @@ class _Pass:
     segment: Segment
     window: int
     search: Search
+    graphed: bool  # one step then encodes it whole, and decodes it beside any other such pass
     depth: int = 0  # encoder layers done
     rows: Tensor | None = None
     cache: Cache | None = None
@@ -52,8 +56,14 @@ class _Pass:
     noise: bool = False  # by the voice check
 
     @property
-    def phase(self) -> tuple[int, bool, bool]:
-        return self.depth, self.cache is None, self.search.done
+    def phase(self) -> tuple[bool, int, bool, bool]:
+        return self.graphed, self.depth, self.graphed or self.cache is None, self.search.done
+
+    @property
+    def samples(self) -> Tensor:
+        """Padded to the window."""
+        samples = torch.from_numpy(self.segment.samples)
+        return functional.pad(samples, (0, self.window * SAMPLES_PER_POSITION - len(samples)))
 
 
 class Recognition(RecognitionStage[Task, _Pass]):
@@ -77,6 +87,8 @@ class Recognition(RecognitionStage[Task, _Pass]):
         self._heads = heads
         self._search = search
         self.voice_check = voice_check
+        if model.placement.cuda:
+            self.max_batch = _GPU_BATCH
 
     def task(self, options: ListenOptions) -> Task:
         language = self.vocabulary.language(options.language) if options.language else None
@@ -99,10 +111,8 @@ class Recognition(RecognitionStage[Task, _Pass]):
             work = self.jobs[job].current
             if work.phase != leader.phase:
                 continue
-            load += (
-                len(work.search.pending) / _CPU_BATCH_TOKENS if work.cache else work.window / _CPU_BATCH_ROWS
-            )
-            if work is leader or load <= 1 or self.model.placement.cuda:
+            load += self._load(work)
+            if work is leader or load <= 1 or (self.model.placement.cuda and not self._load(work)):
                 batch.append(job)
         return batch[: 1 if leader.search.done else self.max_batch]
 
@@ -111,6 +121,8 @@ class Recognition(RecognitionStage[Task, _Pass]):
         with inference():
             if passes[0].search.done:
                 self._time(passes[0])
+            elif passes[0].graphed:
+                self._replay(passes)
             elif passes[0].cache:
                 self._decode(passes)
             else:
@@ -133,16 +145,30 @@ class Recognition(RecognitionStage[Task, _Pass]):
             self.advance(job, progress.task)
 
     def compile_kernels(self) -> None:
-        """Show one layer of each kind the usual sizes of window."""
+        """Show one layer of each kind the usual sizes of window, or capture the graphs."""
         model, shape = self.model, self.model.shape
+        encoder, decoder = model.encoder, model.decoder
+        windows = range(WINDOW_STEP, _WARM_POSITIONS + 1, WINDOW_STEP)
         with inference():
-            for window in range(
-                WINDOW_STEP, min(_WARM_POSITIONS, shape.max_source_positions) + 1, WINDOW_STEP
-            ):
-                rows = model.encoder.embed(torch.zeros(shape.num_mel_bins, 2 * window))
-                cache = model.decoder.open(model.encoder.layers[0](rows, [window]))
+            for window in sorted({min(size, shape.max_source_positions) for size in windows}, reverse=True):
+                if encoder.whole.captures:
+                    rows = encoder.whole(torch.zeros(window * SAMPLES_PER_POSITION))
+                else:
+                    rows = encoder.layers[0](
+                        encoder.embed(torch.zeros(shape.num_mel_bins, 2 * window)), [window]
+                    )
+                cache = decoder.open(rows)
+            for count in reversed(STEP_SIZES) if decoder.fused else ():
+                decoder([[0]] * count, [replace(cache) for _ in range(count)])
             for count in (4, 1, 8):
-                model.decoder.head(model.decoder([[0] * count], [cache])[0])
+                decoder.head(decoder([[0] * count], [cache])[0])
+
+    def _load(self, work: _Pass) -> float:
+        """The share of a step that it takes."""
+        if self.model.placement.cuda:
+            encodes = work.graphed and not work.cache
+            return encodes * self.model.shape.encoder_layers / _GRAPHED_LAYERS_PER_STEP
+        return len(work.search.pending) / _CPU_BATCH_TOKENS if work.cache else work.window / _CPU_BATCH_ROWS
 
     def _pass(self, task: Task, segment: Segment, draft: Reading, window: int) -> _Pass:
         asked = task.answer_context != task.context and not segment.partial
@@ -151,7 +177,15 @@ class Recognition(RecognitionStage[Task, _Pass]):
         shape = self.model.shape
         repeats = _FULL_WINDOW_REPEATS if window == shape.max_source_positions else _SHORT_WINDOW_REPEATS
         search = self._search(self.vocabulary, task, draft, segment, shape.max_target_positions, repeats)
-        return _Pass(segment, window, search)
+        return _Pass(segment, window, search, self.model.encoder.whole.captures and window <= _WARM_POSITIONS)
+
+    def _replay(self, passes: list[_Pass]) -> None:
+        model = self.model
+        for work in passes:
+            work.cache = work.cache or model.decoder.open(model.encoder.whole(work.samples))
+        for _ in range(max(_GRAPHED_LAYERS_PER_STEP // model.shape.decoder_layers, 1)):
+            if passes := [work for work in passes if not work.search.done]:
+                self._decode(passes)
 
     def _encode(self, passes: list[_Pass]) -> None:
         encoder, depth = self.model.encoder, passes[0].depth
@@ -167,9 +201,7 @@ class Recognition(RecognitionStage[Task, _Pass]):
                 work.cache = self.model.decoder.open(encoder.norm(part))
 
     def _embed(self, work: _Pass) -> Tensor:
-        samples = torch.from_numpy(work.segment.samples)
-        padded = functional.pad(samples, (0, work.window * SAMPLES_PER_POSITION - len(samples)))
-        return self.model.encoder.embed(mel.log_mel(padded, self.model.shape.num_mel_bins))
+        return self.model.encoder.embed(mel.log_mel(work.samples, self.model.shape.num_mel_bins))
 
     def _decode(self, passes: list[_Pass]) -> None:
         decoder, searches = self.model.decoder, [work.search for work in passes]

@@ -12,7 +12,8 @@ from torch.nn import functional
 from antiphon.engine.pauses import frame_power
 from antiphon.engine.prompt import INPUT_RATE, Samples
 from antiphon.engine.transcript import Passage, TimedWord
-from antiphon.models.whisper.model import Cache, Decoder
+from antiphon.models.whisper.attention import Cache
+from antiphon.models.whisper.model import Decoder
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.stages.recognition.transcription import Reading
 
