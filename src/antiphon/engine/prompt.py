@@ -1,6 +1,7 @@
 """What a model is asked: the conversation so far, and how to answer it."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -52,6 +53,14 @@ def compact(speech: Speech) -> None:
     if "samples" in vars(speech):
         vars(speech)[_PCM] = pcm.encode(speech.samples)
         del speech.samples
+
+
+def join_finite(earlier: Samples, pieces: Sequence[Samples]) -> Samples:
+    """Append pieces, with any NaN or infinity replaced. Doing that piece by piece costs far more."""
+    joined = np.concatenate([earlier, *pieces], dtype=np.float32)
+    if not np.isfinite(new := joined[len(earlier) :]).all():
+        np.nan_to_num(new, copy=False, posinf=1.0, neginf=-1.0)
+    return joined
 
 
 def sample_count(speech: Speech) -> int:

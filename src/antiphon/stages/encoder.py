@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from antiphon.engine.prompt import INPUT_RATE, ListenOptions, Samples
+from antiphon.engine.prompt import INPUT_RATE, ListenOptions, Samples, join_finite
 from antiphon.engine.recipe import Listener
 from antiphon.engine.scheduler import Scheduler
 from antiphon.engine.stage import Job, Stage
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Cancelled, Priority, Ticket
 from antiphon.engine.transcript import Passage
-from antiphon.kernels.graphs import Graphed
+from antiphon.kernels.graphs import Graphed, to_host
 from antiphon.kernels.placement import Placement
 from antiphon.layers import mel
 from antiphon.stages.decoder.block import EmbeddingBlock
@@ -141,7 +141,7 @@ class EncoderStage(IncrementalEncoder):
         count = self._encoder.vectors(mels.shape[1])
         padded = functional.pad(mels, (0, self._block_frames - mels.shape[1]))
         rows = self._graph(padded, torch.tensor(mels.shape[1]), torch.tensor(clip_frames))[:count]
-        return EmbeddingBlock(rows.cpu())  # a conversation keeps them for as long as it lasts
+        return EmbeddingBlock(to_host(rows))  # a conversation keeps them for as long as it lasts
 
 
 class _Listener(EncodingListener):
@@ -149,7 +149,8 @@ class _Listener(EncodingListener):
         self.hypotheses = asr.hypotheses if asr else Stream()
         self.encoded = Stream()
         self._stage, self._scheduler, self._asr = stage, scheduler, asr
-        self._pieces: list[Samples] = [np.zeros(0, np.float32)]
+        self._samples: Samples = np.zeros(0, np.float32)
+        self._arrived: list[Samples] = []
         self._length = 0
         self._known: dict[int, Block] = {}
         self._due = stage.block_samples + _MARGIN  # the length at which to look at the clip again
@@ -158,7 +159,7 @@ class _Listener(EncodingListener):
     def append(self, samples: Samples) -> None:
         if self._asr:
             self._asr.append(samples)
-        self._pieces.append(np.nan_to_num(samples, posinf=1.0, neginf=-1.0))
+        self._arrived.append(samples.copy())
         self._length += len(samples)
         if self._length >= self._due and not self.encoded.ended and (not self._ahead or self._ahead.finished):
             closed = (self._length - _MARGIN) // self._stage.block_samples
@@ -184,8 +185,9 @@ class _Listener(EncodingListener):
         self.encoded.end()
 
     def _encode(self, ticket: Ticket, count: int) -> EncoderJob:
-        self._pieces = [np.concatenate(self._pieces, dtype=np.float32)]
-        return self._scheduler.submit(self._stage, EncoderJob(ticket, self._pieces[0], self._known, count))
+        self._samples = join_finite(self._samples, self._arrived)
+        self._arrived.clear()
+        return self._scheduler.submit(self._stage, EncoderJob(ticket, self._samples, self._known, count))
 
     def _transcribe(self, ticket: Ticket) -> Stream[str]:
         if self._asr is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from antiphon.engine.pauses import find_cut
-from antiphon.engine.prompt import INPUT_RATE, Samples, Speech
+from antiphon.engine.prompt import INPUT_RATE, Samples, Speech, join_finite
 from antiphon.engine.recipe import Listener
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Priority, Ticket
@@ -45,7 +45,7 @@ class SegmentListener(Listener):
     def append(self, samples: Samples) -> None:
         if not len(samples):
             return
-        self._arrived.append(np.nan_to_num(samples))
+        self._arrived.append(samples.copy())
         self._until_guess -= len(samples)
         self._until_cut -= len(samples)
         if self.hypotheses.ended or (self._guess and not self._guess.finished):
@@ -77,7 +77,7 @@ class SegmentListener(Listener):
         self._until_cut = _CUT_INTERVAL
         if self._arrived or self._segments[-1].partial:
             last = self._segments.pop()
-            samples = np.concatenate([last.samples, *self._arrived], dtype=np.float32)
+            samples = join_finite(last.samples, self._arrived)
             self._arrived.clear()
             while cut := find_cut(samples, self._longest):  # which keeps the last reading short
                 self._segments.append(Segment(samples[:cut], last.reading))
