@@ -5,12 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from antiphon.config.models import RecipeSettings
 from antiphon.engine.policy import Pacing
 from antiphon.engine.run_queue import Entry, RunQueue
 from antiphon.engine.scheduler import Scheduler
 from antiphon.engine.stage import Job, Stage
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Cancelled, Priority, Ticket
+from antiphon.models.loading import _gpu_pacing
+from tests.support.server import ROOT
 
 
 class Invert(Job):
@@ -179,6 +182,15 @@ def test_the_stage_nearest_to_sound_goes_first_whenever_it_became_ready(buffered
 def test_a_head_start_puts_speculation_before_a_reply_with_audio_to_spare(buffered, head_start, first):
     work = entries(Inverter(), (Priority.LIVE, buffered), (Priority.SPECULATIVE, 0))
     assert choose(work, 0.0, Pacing(margin=0.4, head_start=head_start)).jobs[0] is work[first].job
+
+
+def test_on_a_gpu_an_omni_models_speculation_yields_only_to_replies_that_have_nothing_to_play():
+    pacing = _gpu_pacing(RecipeSettings(model=str(ROOT / "benchmarks" / "qwen3-omni-30b-a3b")))
+    stage = Inverter()
+    playing, speculative, waiting, nearly_dry = work = entries(
+        stage, (Priority.LIVE, 0.15), (Priority.SPECULATIVE, 0), (Priority.LIVE, 0), (Priority.LIVE, 0.03)
+    )
+    assert choose(work, 0.0, pacing).jobs == [one.job for one in (nearly_dry, waiting, speculative, playing)]
 
 
 @pytest.mark.parametrize("upstream_ready", [True, False])

@@ -23,6 +23,9 @@ from antiphon.models.registry import is_registered, load_registered, run_plugins
 # lets a reply that has just begun keep the lane from another caller's first sound.
 _CPU_MARGIN = 0.6
 _PIPER_PACING = Pacing(margin=0.4, head_start=0.3)
+# Speculation goes just behind live first sounds. Any later, and under load it would wait out the silence
+# behind replies that are short of audio only because they too began late.
+_OMNI_HEAD_START = 0.45
 
 
 async def load_recipe(settings: RecipeSettings) -> Recipe:
@@ -74,7 +77,8 @@ def _gpu_pacing(settings: RecipeSettings) -> Pacing:
         if not speaker or speaker.phrases:
             return Pacing()
     family = find_family(model_type(settings.model), "omni") if settings.model else None
-    return Pacing(margin=(family or Family).margin, waves=True)
+    head_start = _OMNI_HEAD_START if family and settings.session_mode == "turn" else 0.0
+    return Pacing(margin=(family or Family).margin, head_start=head_start, waves=True)
 
 
 def _require_duplex(model: str | None) -> None:
