@@ -1,6 +1,7 @@
 """What stays in the thinker's cache between calls, and who may evict whom."""
 
 import pytest
+import torch
 
 from antiphon.agents.placeholders import fill_instructions
 from antiphon.checkpoints import tokenizer as tokenizers
@@ -12,7 +13,7 @@ from antiphon.models.llm import loading
 from antiphon.realtime.call import Call
 from antiphon.realtime.call_info import CallInfo
 from antiphon.realtime.service import Service
-from antiphon.stages.thinker.jobs import ReplyJob
+from antiphon.stages.thinker.jobs import PrefillJob, ReplyJob
 from tests.support.calls import loudness_vad
 from tests.support.replicas import eventually, replicated
 from tests.support.scripted import ScriptedRecipe
@@ -154,6 +155,20 @@ async def test_a_short_prompt_is_read_in_the_steps_of_a_reply_with_audio_to_spar
     while not playing.decoding:
         step(playing)
     assert sum(waiting in step(playing, waiting) for _ in range(4)) == shared_steps
+
+
+@pytest.mark.parametrize(("device", "joined"), [("cpu", False), ("cuda", True)])
+async def test_on_a_gpu_preparation_shares_a_replys_prefill(tiny_checkpoint, open_thinker, device, joined):
+    tiny_checkpoint()
+    thinker = open_thinker(load_format="dummy")
+    stage, prompt = thinker._stage, chat("Hi")
+    stage.device = torch.device(device)  # choosing a batch touches no tensor
+    reply = ReplyJob(Ticket(Priority.LIVE), thinker.open()._sequence, prompt, ReplyOptions(), stage.model)
+    others = [
+        PrefillJob(Ticket(Priority.PREPARING), thinker.open()._sequence, prompt, None, None)
+        for _ in range(20)
+    ]
+    assert stage.gather([reply, *others]) == [reply, *others * joined]
 
 
 async def test_instructions_that_can_never_fit_are_refused_across_the_boundary(small_pool):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from antiphon.checkpoints.tokenizer import CheckpointTokenizer
 from antiphon.engine.prompt import Sampling
-from antiphon.kernels.graphs import bucket, pad_rows
+from antiphon.kernels.graphs import bucket, pad_rows, to_host
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.sampling import SamplingGraph, candidates_for, controls, penalise, sample
 from antiphon.layers.decoder import STEP_SIZES, Decoder, States
@@ -91,7 +91,8 @@ class LanguageModel:
             return sample(torch.stack(logits), rows.to(states.device), candidates_for(rows)).tolist()
         size = bucket(len(requests), STEP_SIZES) if self._sample.captures else len(requests)
         spare = rows[:1].expand(size - len(requests), -1)
-        return self._sample(torch.cat([rows, spare]), pad_rows(states, size))[: len(requests)].tolist()
+        tokens = self._sample(torch.cat([rows, spare]), pad_rows(states, size))
+        return to_host(tokens[: len(requests)]).tolist()
 
     @torch.inference_mode()
     def capture(self) -> None:

@@ -68,18 +68,19 @@ class ThinkerStage(LanguageStage[ThinkerJob, ReplyDelta]):
         return job.unblocked and (job.stale or job.unread > 0)
 
     def gather(self, jobs: list[ThinkerJob]) -> list[ThinkerJob]:
-        """Decode rows join any step, at almost no cost. Prefills join a prefill of their priority.
+        """Decode rows join any step, at almost no cost. On a GPU so do prefills, if one leads it.
 
-        On a CPU a reply's short prefill also joins a decoding reply that has audio to spare. Or it would
+        On a CPU each row has a cost, and they join only a prefill of their own priority.
+        But a reply's short prefill also joins a decoding reply that has audio to spare. Or it would
         wait for that reply's whole phrase, and the two would share none of their tokens' steps.
         """
         leader, *others = jobs
         batch = [leader, *(job for job in others if job.decoding)]
+        on_cpu, priority = self.device.type == "cpu", leader.ticket.priority
         if not leader.decoding:
-            batch += [
-                job for job in others if not job.decoding and job.ticket.priority is leader.ticket.priority
-            ]
-        elif self.device.type == "cpu" and leader.ticket.slack() > _SPARE_SECONDS:
+            prefills = (job for job in others if not job.decoding)
+            batch += (job for job in prefills if not on_cpu or job.ticket.priority is priority)
+        elif on_cpu and leader.ticket.slack() > _SPARE_SECONDS:
             waiting = (job for job in others if isinstance(job, ReplyJob) and not job.decoding)
             batch += islice((job for job in waiting if not self._is_slow(job)), 1)
         return batch[: self.max_batch]
