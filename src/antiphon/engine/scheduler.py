@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _SHORTEST_REST = 0.005
 _ALWAYS_POLLED = 64  # jobs without input. More are polled at intervals, which bound the cost
-_POLL_SECONDS = 20e-6  # of that interval, for each job
+_POLL_SECONDS = 100e-6  # of that interval, for each job. Asking one takes about a fiftieth of it
 STEPS_KEPT = 4096
 STUCK_SECONDS = 120.0  # in one step
 BROKEN_STEPS = 8  # failures in a row, as after a CUDA error, which every later kernel repeats
