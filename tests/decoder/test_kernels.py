@@ -103,7 +103,7 @@ def test_norm(place):
     )
 
 
-@pytest.mark.parametrize("rows", [1, 2, 40])
+@pytest.mark.parametrize("rows", [1, 2, 40, 130])
 @pytest.mark.parametrize(("shared_width", "normalise"), [(0, True), (48, False)])
 def test_experts(place, rows, shared_width, normalise):
     config = ExpertsConfig(11, 3, 32, shared_width, normalise, frozenset())

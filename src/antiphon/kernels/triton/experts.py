@@ -29,6 +29,7 @@ _FP8_TILE = Tile(16, 32, 128, 4, warps=2)  # Triton pipelines converted weights 
 _INT4_TILE = Tile(16, 128, 128, 3, warps=2)
 _INT4_FEW_ROWS = 32  # up to here a queue seldom holds more than 8 pairs, so tiles of 8 rows are faster
 _INT4_UP_WORDS, _INT4_DOWN_WORDS = 2048, 1024  # for each warp
+_MANY_ROWS = 128  # past here a queue often holds more than 16 pairs, and each pass reads the weights again
 _COMBINED_COLUMNS = 256
 
 
@@ -207,6 +208,8 @@ class FusedExperts:
         if self._group:  # it reads a group at a time, so smaller groups need more reads in flight
             tile = _INT4_TILE._replace(rows=8) if rows <= _INT4_FEW_ROWS else _INT4_TILE
             tile = tile if self._group == tile.depth else tile._replace(stages=2 * tile.stages)
+        elif rows > _MANY_ROWS and tile is _TILE:  # 4-bit weights are slower in taller tiles
+            tile = tile._replace(rows=32)
         # All is allocated before the queues fill, so that running out of memory leaves them empty.
         hidden, results = state.new_empty(pairs, self._config.width), state.new_empty(pairs, width)
         outputs, queues = torch.empty_like(state), counts.new_empty(experts, rows)
