@@ -11,7 +11,8 @@ import torch
 
 from antiphon.engine.prompt import ListenOptions, Message, Prompt, Sampling, Voicing
 from antiphon.engine.streams import Stream
-from antiphon.kernels.placement import Placement
+from antiphon.kernels.placement import CPU, Placement
+from antiphon.models.qwen3_omni.encoder import GraphedEncoderStage
 from tests.qwen3_omni.calling import (
     FRAMES,
     IN_ANOTHER_VOICE,
@@ -29,6 +30,20 @@ from tests.support.tiny_omni import babble
 
 pytestmark = pytest.mark.filterwarnings("ignore:Passing `repetition_penalty`")
 
+AWKWARD_LENGTHS = (
+    480,
+    5_281,
+    15_999,
+    16_000,
+    16_170,
+    64_159,
+    64_160,
+    127_999,
+    128_000,
+    128_030,
+    128_161,
+    400_007,
+)
 CONVERSATIONS = [
     [("user", ["What is an antiphon?"])],
     [("system", ["Be brief."]), ("user", [babble(2.37)])],
@@ -109,12 +124,25 @@ async def test_qwen3_omni_matches_reference_when_encoded_during_speech(omni, ref
     assert (speech.blocks.items[0] is early) == (last_loudness < 0.1)
 
 
-async def test_qwen3_omni_encoder_matches_reference_at_awkward_lengths(omni, reference):
-    for length in (480, 5_281, 15_999, 16_000, 16_170, 127_999, 128_000, 128_030, 128_161, 400_007):
+@pytest.mark.parametrize("graphed", [False, True])
+async def test_qwen3_omni_encoder_matches_reference_at_awkward_lengths(omni, reference, graphed):
+    if graphed:
+        omni.recogniser._stage = GraphedEncoderStage(omni.recogniser._stage._encoder, CPU, 8)
+    for length in AWKWARD_LENGTHS:
         samples = babble(length / 16_000, length)
         blocks = await hear(omni, samples).blocks.collect()
         ours = torch.cat([block.rows for block in blocks])
         torch.testing.assert_close(ours, reference.encode(samples), atol=1e-4, rtol=0)
+
+
+@pytest.mark.gpu
+async def test_qwen3_omni_encoder_in_graphs_stays_close_to_reference(reference, load_omni, short_passages):
+    omni = await load_omni(reference.folder, Placement(torch.device("cuda:0"), torch.bfloat16))
+    for length in AWKWARD_LENGTHS:
+        samples = babble(length / 16_000, length)
+        ours = torch.cat([block.rows for block in await hear(omni, samples).blocks.collect()])
+        theirs = reference.encode(samples)
+        assert (ours - theirs).norm() / theirs.norm() < 0.05
 
 
 async def test_qwen3_omni_reads_text_aloud_as_the_reference_would(omni, reference):

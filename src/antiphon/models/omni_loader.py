@@ -152,9 +152,9 @@ class OmniLoader(ABC):
             **options,
         )
 
-    def talker_decoder(self, weights: Weights) -> Decoder:
-        pool, context = self._pools["talker"], self.sizes.talker_context
-        return Decoder(self.sizes.talker, weights / "model", pool_tokens=pool, context=context)
+    def talker_decoder(self, weights: Weights, step_rows: int = 0) -> Decoder:
+        shape, pool, context = self.sizes.talker, self._pools["talker"], self.sizes.talker_context
+        return Decoder(shape, weights / "model", pool_tokens=pool, context=context, step_rows=step_rows)
 
     def _fit(self) -> dict[str, int]:
         try:

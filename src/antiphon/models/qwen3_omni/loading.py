@@ -11,11 +11,12 @@ from antiphon.checkpoints.weights import Weights
 from antiphon.engine.prompt import Sampling
 from antiphon.errors import SetupError
 from antiphon.kernels.decoder_config import DecoderConfig
-from antiphon.layers.predictor import Predictor
+from antiphon.layers.causal import fuses
+from antiphon.layers.predictor import BATCH_SIZES, Predictor
 from antiphon.layers.projection import Projection
 from antiphon.models.omni_loader import OmniLoader, Sizes, encoder_parameters
 from antiphon.models.qwen3_omni.code2wav import Code2Wav
-from antiphon.models.qwen3_omni.encoder import AudioEncoder
+from antiphon.models.qwen3_omni.encoder import AudioEncoder, GraphedEncoderStage
 from antiphon.models.qwen3_omni.synthesiser import Qwen3OmniSynthesiser
 from antiphon.models.qwen3_omni.talker_prompt import OPENING_ROWS, TalkerPrompts
 from antiphon.models.qwen3_omni.vision import AUDIO_FRAME, IMAGE_FRAME, Qwen3OmniVision, VisionEncoder
@@ -23,7 +24,7 @@ from antiphon.stages.encoder import EncoderStage, EncodingRecogniser
 from antiphon.stages.omni import Omni
 from antiphon.stages.roles import Recogniser
 from antiphon.stages.speech.codec_vocoder import CodecVocoder
-from antiphon.stages.speech.talker import PASSAGE_FRAMES, Talker, TextMarkers
+from antiphon.stages.speech.talker import PASSAGE_FRAMES, PROMPT_ROWS, Talker, TextMarkers
 from antiphon.stages.speech.text import ends_sentence
 from antiphon.stages.thinker.local import LocalThinker
 from antiphon.stages.thinker.model import LanguageModel
@@ -35,6 +36,8 @@ _FRAMES_PER_SECOND = 12.5
 _WORKING_BYTES = 6 << 30  # on a GPU: the predictor, the vocoder and its slots, graphs and activations
 _LOW_MEMORY_WORKING_BYTES = 2900 << 20
 _LOW_MEMORY_SLOTS = 32
+_GPU_TALKER_BATCH = 128
+_USUAL_CHUNKS, _CROWD_CHUNKS = 16, 32  # in a step of the vocoder
 
 
 class Loader(OmniLoader):
@@ -102,7 +105,8 @@ class Loader(OmniLoader):
         seconds = self.settings.audio_block_seconds
         if seconds is not None and not 1 <= seconds <= encoder.block_pieces:
             raise SetupError(f"audio blocks can be 1 to {encoder.block_pieces} seconds long, not {seconds}")
-        return EncoderStage(encoder, weights.placement, seconds or encoder.block_pieces)
+        stage = GraphedEncoderStage if weights.placement.cuda else EncoderStage
+        return stage(encoder, weights.placement, seconds or encoder.block_pieces)
 
     def _synthesiser(
         self, weights: Weights, config: dict[str, Any], thinker: LanguageModel
@@ -113,9 +117,10 @@ class Loader(OmniLoader):
             Projection(own / f"{kind}_projection", self.sizes.thinker.width, shape.mlp_width, shape.width)
             for kind in ("text", "hidden")
         )
+        batch = _GPU_TALKER_BATCH if own.placement.cuda and not self.low_memory else BATCH_SIZES[-1]
         talker = Talker(
-            self.talker_decoder(own),
-            Predictor(own, config["talker_config"], shape.vocabulary, shape.width),
+            self.talker_decoder(own, batch + PROMPT_ROWS),
+            Predictor(own, config["talker_config"], shape.vocabulary, shape.width, batch),
             project_text.table(thinker.embeddings),
             TextMarkers(
                 config["tts_eos_token_id"], config["tts_pad_token_id"], partial(ends_sentence, tokenizer)
@@ -126,7 +131,13 @@ class Loader(OmniLoader):
         if self.low_memory:
             placement = replace(placement, slots=_LOW_MEMORY_SLOTS)
         codec = weights.on(placement) / "code2wav"
-        vocoder = CodecVocoder(Code2Wav(codec, config["code2wav_config"]), codec.placement)
+        chunks = _CROWD_CHUNKS if fuses(placement) and not self.low_memory else _USUAL_CHUNKS
+        vocoder = CodecVocoder(
+            Code2Wav(codec, config["code2wav_config"]),
+            placement,
+            most_short_chunks=chunks,
+            most_long_chunks=chunks,
+        )
         advised = advised_sampling(self.checkpoint, _TALKER_SAMPLING, "talker_")
         sampling = self.settings.sampling("talker").over(advised)
         prompts = TalkerPrompts(config, tokenizer, project_states)
