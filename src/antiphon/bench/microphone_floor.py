@@ -10,7 +10,6 @@ from contextlib import AsyncExitStack
 
 import aiohttp
 import numpy as np
-import onnxruntime
 import orjson
 import soxr
 from aiohttp import web
@@ -18,7 +17,7 @@ from aiohttp import web
 from antiphon.bench.caller import FRAME_BYTES, FRAME_SECONDS
 from antiphon.bench.clocks import RATE
 from antiphon.bench.server import HOST, free_port
-from antiphon.checkpoints.packaged import silero_model
+from antiphon.checkpoints.packaged import silero_model, small_session
 from antiphon.codecs import pcm
 from antiphon.engine.prompt import INPUT_RATE
 from antiphon.realtime.input.silero import FRAME
@@ -48,9 +47,7 @@ def _cpu_ms(action: Callable[[], object], times: int = 200) -> float:
 
 def _silero() -> float:
     """Its makers' graph, in full batches."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(silero_model().with_name("silero_vad.onnx"), options)
+    session = small_session(silero_model().with_name("silero_vad.onnx"))
     inputs = {
         "input": np.random.default_rng(0).normal(0, 0.01, (_CALLERS, FRAME + FRAME // 8)).astype(np.float32),
         "state": np.zeros((2, _CALLERS, 128), np.float32),

@@ -12,7 +12,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from antiphon.checkpoints.onnx_messages import messages as onnx
-from antiphon.checkpoints.packaged import silero_model
+from antiphon.checkpoints.packaged import silero_model, small_session
 from antiphon.engine.prompt import Samples
 from antiphon.errors import SetupError
 
@@ -68,10 +68,7 @@ def load_session() -> onnxruntime.InferenceSession:
     )
     if [layer[0].shape for layer in convolutions] != _CONVOLUTIONS or len(lstms) != 1:
         raise SetupError("This version of silero-vad has an unknown model: pip install 'silero-vad==6.3.*'")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    model = _batched_model(convolutions, lstms[0]).SerializeToString()
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return small_session(_batched_model(convolutions, lstms[0]).SerializeToString())
 
 
 class _Graph:

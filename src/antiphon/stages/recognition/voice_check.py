@@ -1,10 +1,9 @@
 """A second opinion on whether there is speech, for models that write words for any sound."""
 
 import numpy as np
-import onnxruntime
 from numpy.lib.stride_tricks import sliding_window_view
 
-from antiphon.checkpoints.packaged import silero_model
+from antiphon.checkpoints.packaged import silero_model, small_session
 from antiphon.engine.prompt import INPUT_RATE, Samples
 from antiphon.stages.recognition.coverage import stands_out
 
@@ -21,9 +20,7 @@ class VoiceCheck:
     """Call it with a segment that was read as words. It runs Silero over those that the model doubts."""
 
     def __init__(self) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(silero_model(), options, ["CPUExecutionProvider"])
+        self._session = small_session(silero_model())
 
     def __call__(self, samples: Samples, confidence: float) -> bool:
         """Whether to believe a reading. The less `confidence` it has, the clearer the voice must be."""
