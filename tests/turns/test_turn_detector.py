@@ -64,6 +64,21 @@ def test_turns_do_not_depend_on_how_the_audio_is_cut_up(chunk):
     assert [signal.audio_end_ms for signal in line.signals(Ended)] == pytest.approx([2012, 3512], abs=16)
 
 
+def test_a_word_that_begins_as_a_turn_without_words_ends_is_whole():
+    line, soft_start = DetectorHarness(words=""), tone(0.2, level=0.01)
+    assert line.send(tone(0.5), silence(0.4), soft_start) == ["Started", "Paused", "Ended"]
+    line.words = "Seven."
+    line.send(tone(0.5), silence(1))
+    assert soft_start.tobytes() in line.signals(Ended)[1].speech.samples.tobytes()
+
+
+def test_a_commit_without_words_empties_the_buffer():
+    line = DetectorHarness(words="")
+    line.send(tone(0.5), silence(0.3))
+    assert line.note(line.detector.commit()) == ["Ended"]
+    assert line.detector.buffered_ms == 0
+
+
 def test_a_click_is_no_turn():
     assert DetectorHarness().send(silence(0.1), tone(0.01), silence(1)) == []
 

@@ -12,6 +12,7 @@ from antiphon.engine.recipe import Listener
 from antiphon.engine.tickets import Priority, Ticket
 from antiphon.errors import RequestError
 from antiphon.realtime.batching import Steps
+from antiphon.realtime.conversation.items import is_wordless
 from antiphon.realtime.conversation.recent import Recent
 from antiphon.realtime.input.barge_in import BargeInClassifier, Decision
 from antiphon.realtime.input.buffer import InputAudioBuffer
@@ -149,7 +150,7 @@ class TurnDetector:
             utterance = self._utterance or self._open(self._buffer.start)
             if utterance.speech and self._first_sound(utterance.fed) < self._buffer.end:
                 self._resume(utterance)  # the detector may have missed a word
-            self._end(utterance)
+            self._end(utterance, committed=True)
         return self.poll()
 
     def clear(self) -> list[Signal]:
@@ -272,12 +273,17 @@ class TurnDetector:
             self._leave(Trigger.BYPASS)
             self._utterance.resume()
 
-    def _end(self, utterance: Utterance) -> None:
+    def _end(self, utterance: Utterance, *, committed: bool = False) -> None:
         self.turn.speech = utterance.finish()
         self._fire(Trigger.END, Ended(self.turn.speech, self.position_ms, self.turn))
         self._tickets.add(utterance.ticket)
+        # Nothing is committed of a turn without words, and the caller may have begun in its last silence.
+        wordless = not committed and is_wordless(self.turn.speech)
         self._next_turn()
-        self._empty_buffer()
+        if wordless:
+            self._buffer.forget(utterance.fed)
+        else:
+            self._empty_buffer()
 
     def _discard(self) -> None:
         if self._utterance:
