@@ -13,6 +13,7 @@ import soxr
 
 RECORDINGS = Path(__file__).resolve().parents[3] / "shared" / "speech"
 
+_CHATTER = "We waited for an hour in the rain before anybody came to open the gate for us, as usual."
 _STAND_INS = {
     "read-weather": "the weather was cold and the road to the village was long",
     "read-book": "she put the book on the table and walked out into the garden",
@@ -45,6 +46,16 @@ def say(text, rate=16_000):
 
     chunks = list(_voice().synthesize(text, SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0, volume=0.5)))
     return soxr.resample(np.concatenate([c.audio_float_array for c in chunks]), chunks[0].sample_rate, rate)
+
+
+def another_voice(text, speed):
+    return soxr.resample(say(text), 16_000 * speed, 16_000)
+
+
+def crowd(seconds, level, talkers=12):
+    voices = [np.roll(another_voice(_CHATTER, 0.6 + 0.75 * n / talkers), n * 7001) for n in range(talkers)]
+    sound = sum(np.resize(voice, seconds * 16_000) for voice in voices)
+    return (sound * level / sound.std()).astype(np.float32)
 
 
 def silence(seconds, rate=16_000):

@@ -60,6 +60,20 @@ def test_a_sentence_interrupts_while_it_is_spoken_and_loses_nothing(words, by_ms
     assert len(line.signals(Ended)[0].speech.samples) >= 2 * RATE
 
 
+def test_a_long_sound_interrupts_only_once_it_has_words():
+    line = replying("")
+    assert line.send(tone(3)) == ["Heard"]
+    line.words = "Wait"
+    assert line.send(tone(0.45)) == ["Started"]
+
+
+def test_a_long_sound_interrupts_if_the_recogniser_stops_answering():
+    line = replying("")
+    assert line.send(tone(1)) == ["Heard"]
+    line.words = None
+    assert line.send(tone(1)) == ["Started"]
+
+
 @pytest.mark.parametrize("half", ["Oh, hello.", "Bye-bye."])
 def test_a_misheard_half_of_a_backchannel_does_not_interrupt(half):
     line = replying(half)

@@ -2,25 +2,13 @@
 
 import numpy as np
 import pytest
-import soxr
 
 from antiphon.realtime.input.signals import Ended, Started
 from antiphon.realtime.input.vad import load_vad
-from tests.support.speech import say
+from tests.support.speech import another_voice, crowd, say
 from tests.support.turns import RATE, DetectorHarness, after, by_phone, echo, mix, noise, tone
 
 REPLY = "The weather today is mostly sunny, with a light breeze from the west, and so is tomorrow."
-CHATTER = "We waited for an hour in the rain before anybody came to open the gate for us, as usual."
-
-
-def another_voice(text, speed):
-    return soxr.resample(say(text), RATE * speed, RATE)
-
-
-def crowd(seconds, level):
-    voices = [np.roll(another_voice(CHATTER, 0.6 + n / 16), n * 7001) for n in range(12)]
-    sound = sum(np.resize(voice, seconds * RATE) for voice in voices)
-    return (sound * level / sound.std()).astype(np.float32)
 
 
 def test_a_soft_caller_in_a_crowd_is_recognised_whole():

@@ -29,16 +29,20 @@ class BargeInClassifier:
         self._utterance = utterance
         self._clock = clock
         self._partial: Speech | None = None
+        self._partial_frames = 0
         self._asked_at: float | None = None
+        self._wordless_frames = 0  # at the start of the present voice, in which the recogniser found nothing
 
     def classify(self, voiced_frames: int, paused: bool, replying: bool) -> Decision:
         """After BARGE_IN, any speech that the utterance still has taken is that of its latest pause."""
-        sustained = voiced_frames >= (_SUSTAINED_FRAMES if replying else 1)
+        self._wordless_frames = min(self._wordless_frames, voiced_frames)
         late = self._asked_at is not None and self._clock() - self._asked_at >= _RECOGNITION_TIMEOUT
         if paused:
             self._drop_partial()
             return self._classify_whole(replying, late)
-        if sustained or self._partial_has_words(voiced_frames):
+        self._read_partial(voiced_frames)
+        sustained = voiced_frames >= (self._wordless_frames + _SUSTAINED_FRAMES if replying else 1)
+        if sustained or plainly_interrupts(self._utterance.words or ""):
             self._drop_partial()
             return Decision.BARGE_IN
         return Decision.UNDECIDED
@@ -59,10 +63,14 @@ class BargeInClassifier:
             else Decision.BACKCHANNEL
         )
 
-    def _partial_has_words(self, voiced_frames: int) -> bool:
-        if voiced_frames >= _FIRST_WORD_FRAMES and self._partial is None:
-            self._partial = self._utterance.take(Priority.LIVE)
-        return plainly_interrupts(self._utterance.words or "")
+    def _read_partial(self, voiced_frames: int) -> None:
+        """Voice without words, such as a crowd's or laughter, does not count. What follows is read afresh."""
+        words = self._utterance.words
+        if words is not None and self._utterance.speech is self._partial and not spoken_words(words):
+            self._drop_partial()
+            self._partial, self._wordless_frames = None, self._partial_frames
+        if voiced_frames >= self._wordless_frames + _FIRST_WORD_FRAMES and self._partial is None:
+            self._partial, self._partial_frames = self._utterance.take(Priority.LIVE), voiced_frames
 
     def _drop_partial(self) -> None:
         if self._utterance.speech is self._partial:

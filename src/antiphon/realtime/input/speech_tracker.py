@@ -30,6 +30,11 @@ def powers(samples: Samples, length: int) -> Samples:
     return np.vecdot(centred, centred) / length
 
 
+def _power(frame: Samples) -> float:
+    centred = frame - frame.dot(_MEAN)
+    return float(centred.dot(centred)) / FRAME
+
+
 def _sound_length(frame: Samples, quiet: float) -> int:
     """Up to the last loud sample of the last loud block: one too many can cost a chunk of delay."""
     (blocks,) = np.nonzero(powers(frame, _BLOCK) > quiet)
@@ -72,12 +77,11 @@ class SpeechTracker:
         least, most = _BELOW_PEAK
         return min(max(self._floor * _ABOVE_FLOOR, self._peak * least), self._peak * most)
 
-    def hear(self, frame: Samples, threshold: float, muted: bool) -> Steps[None]:
-        """`muted` says that the echo gate made the frame silent, so it is no measure of the room."""
+    def hear(self, frame: Samples, threshold: float, muted: Samples | None) -> Steps[None]:
+        """If the echo gate made the frame silent, which is no measure of the room, `muted` is what it hid."""
         self._position += FRAME
-        centred = frame - frame.dot(_MEAN)
-        power = float(centred.dot(centred)) / FRAME
-        if not muted:
+        power = _power(frame)
+        if muted is None:
             floor_leaves = self._recent[0] == self._floor < power
             self._recent.append(power)
             self._floor = min(self._recent) if floor_leaves else min(self._floor, power)
@@ -86,8 +90,10 @@ class SpeechTracker:
         if is_speech:
             self._frames_since_speech = 0
             self._levels.append(0.0)  # speech is never the steady noise
-        elif not muted:
-            self.gate.hear_room(power)
+        if muted is None:
+            self.gate.hear(power, probability, is_speech)
+        else:
+            self.gate.hear_muted(_power(muted))
         if not self.gate.admits(power, probability, is_speech, bool(self.run)):
             self.run = 0
             return

@@ -179,7 +179,7 @@ class TurnDetector:
         )
 
     def _hear_frame(self) -> Steps[None]:
-        frame, muted = self._buffer.last_frame(), False
+        frame, muted = self._buffer.last_frame(), None
         if self._echo.active:
             delay, in_word = self._echo.delay, self._tracker.run >= _ONSET_FRAMES
             words, voice = yield from self._echo.filter(frame.copy(), in_word)
@@ -188,7 +188,8 @@ class TurnDetector:
                 self._empty_buffer()
             if not self.manual:
                 kept = self._buffer.since(self._buffer.end - FRAME)
-                kept[:], frame, muted = words[FRAME - len(kept) :], voice, self._echo.muted
+                kept[:], frame = words[FRAME - len(kept) :], voice
+                muted = words if self._echo.muted else None
         silence = self._silence if self._utterance else 0
         yield from self._tracker.hear(frame, self._settings.threshold, muted)
         if self._utterance:
