@@ -5,8 +5,13 @@ import os
 import socket
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
+
+from antiphon.tasks import BackgroundTasks
 
 BACKLOG = 1024
+
+_ACCEPTED_AT_ONCE = 32
 
 ProtocolFactory = Callable[[], asyncio.Protocol]
 
@@ -19,6 +24,12 @@ def inherit(descriptor: int) -> socket.socket:
     return inherited
 
 
+async def connect(connection: socket.socket, factory: ProtocolFactory, tls: ssl.SSLContext | None) -> None:
+    """Give an accepted socket its protocol."""
+    with suppress(OSError):  # the client has left, or failed the TLS handshake
+        await asyncio.get_running_loop().connect_accepted_socket(factory, connection, ssl=tls)
+
+
 class Acceptor:
     """Accepts them itself, as a server's only front does. One of several is handed them by a subclass."""
 
@@ -26,5 +37,21 @@ class Acceptor:
         self, factory: ProtocolFactory, listener: socket.socket, tls: ssl.SSLContext | None = None
     ) -> Callable[[], None]:
         """Give each connection to `listener` a protocol. Returns what stops that, and leaves it open."""
-        loop = asyncio.get_running_loop()
-        return (await loop.create_server(factory, sock=listener.dup(), ssl=tls, backlog=BACKLOG)).close
+        loop, own = asyncio.get_running_loop(), listener.dup()
+        own.setblocking(False)
+        connecting = BackgroundTasks()
+
+        def accept_more() -> asyncio.Protocol:
+            """uvloop accepts only one in each pass of the loop. On a busy loop a burst would queue."""
+            with suppress(OSError):  # none is waiting, or uvloop will meet the error itself
+                for _ in range(_ACCEPTED_AT_ONCE - 1):
+                    connecting.start(connect(own.accept()[0], factory, tls))
+            return factory()
+
+        server = await loop.create_server(accept_more, sock=listener.dup(), ssl=tls, backlog=BACKLOG)
+
+        def stop() -> None:
+            server.close()
+            own.close()
+
+        return stop

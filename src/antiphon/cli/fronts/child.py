@@ -7,7 +7,7 @@ import socket
 import ssl
 import sys
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 
 import uvloop
 
@@ -17,7 +17,7 @@ from antiphon.cli.serving.front_server import FrontServer, build_app
 from antiphon.errors import SetupError
 from antiphon.phone.ports import PhonePorts
 from antiphon.realtime.input.vad import load_vad
-from antiphon.shared.acceptor import Acceptor, ProtocolFactory, inherit
+from antiphon.shared.acceptor import Acceptor, ProtocolFactory, connect, inherit
 from antiphon.shared.channel import Channel
 from antiphon.tasks import BackgroundTasks, wait_at_most
 from antiphon.web.server import tls_context
@@ -74,7 +74,7 @@ class _Front(Acceptor):
     def _handle(self, message: c.Message, connection: socket.socket | None) -> None:
         match message:
             case c.Accepted() if connection:
-                self._tasks.start(self._connect(connection, *self._listeners[message.listener]))
+                self._tasks.start(connect(connection, *self._listeners[message.listener]))
             case c.Engines():
                 self._engines = self._engines or [*map(_SupervisedEngine, range(len(message.endpoints)))]
                 for engine, endpoint in zip(self._engines, message.endpoints, strict=True):
@@ -86,12 +86,6 @@ class _Front(Acceptor):
                 self._tasks.start(self._drain())
             case c.Stop():
                 self._stopping.set()
-
-    async def _connect(
-        self, connection: socket.socket, factory: ProtocolFactory, tls: ssl.SSLContext | None
-    ) -> None:
-        with suppress(OSError):  # the client has left, or failed the TLS handshake
-            await asyncio.get_running_loop().connect_accepted_socket(factory, connection, ssl=tls)
 
     async def _retire(self) -> None:
         await self._ready.wait()
