@@ -92,10 +92,10 @@ def launch_linear_layers():
     from antiphon.kernels.triton.linear import FusedLinear
 
     norm = Norm(empty(2048), 1e-6)
-    for rows in (1, 16, 32, 64, 128):
-        FusedLinear(empty(5120, 2048), empty(5120), norm, gated=True)(empty(rows, 2048))
-    for rows, width in ((8, 2048), (16, 2048), (16, 2560)):
-        FusedLinear(empty(width, 4096))(empty(rows, 4096), empty(rows, width))
+    for rows in (1, 16, 32, 64, 96, 128):
+        FusedLinear(empty(5120, 2048), empty(5120), norm, gated=True).folding_gains()(empty(rows, 2048))
+    for rows, width in ((8, 2048), (16, 2048), (128, 6144), (256, 6144)):
+        FusedLinear(empty(width, 512))(empty(rows, 512), empty(rows, width))
 
 
 def launch_attention():
@@ -105,8 +105,8 @@ def launch_attention():
     from antiphon.kernels.triton.packed_attention import FusedPackedAttention
 
     config = SimpleNamespace(heads=32, kv_heads=4, head_size=128)
-    for rows, context in ((2, 16), (1, 16), (1, 4096), (128, 4096)):
-        layout = Layout(empty(rows, 3 + context // PAGE, dtype=torch.int32), decoding=rows == 1)
+    for rows, context in ((2, 16), (1, 16), (1, 4096), (128, 4096), (256, 4096)):
+        layout = Layout(empty(rows, 3 + context // PAGE, dtype=torch.int32), decoding=rows in (1, 256))
         attend = FusedAttention(config, layout, empty(context, 2, 128, dtype=torch.float32))
         attend(empty(rows, 40 * 128), Norm(empty(36, 128), 1e-6), empty(8, 65536, 128))
     rotary = empty(512, 2, 128, dtype=torch.float32)

@@ -19,7 +19,7 @@ from antiphon.models.qwen2_5_omni import bigvgan, flow
 
 triton = pytest.importorskip("triton")
 
-from antiphon.kernels.triton import diffusion, sampling, snake  # noqa: E402
+from antiphon.kernels.triton import diffusion, linear, sampling, snake  # noqa: E402
 from antiphon.layers.backends.triton import TritonBackend  # noqa: E402
 
 GPU = Placement(torch.device("cuda", 0), torch.bfloat16)
@@ -95,6 +95,18 @@ def test_dense_layers(place, rows, bias):
 
     assert_close(*run_both(place, projection, noise(rows, 272)))
     assert_close(*run_both(place, mlp, noise(rows, 272)))
+
+
+@pytest.mark.parametrize("rows", [3, 40])
+@pytest.mark.parametrize("by_library", [False, True])
+def test_dense_layers_as_if_they_were_large(place, monkeypatch, rows, by_library):
+    """With the norm inside the product, or with the product by cuBLAS."""
+    monkeypatch.setattr(linear, "_ENOUGH_PROGRAMS", 1)
+    monkeypatch.setattr(linear, "_ONE_WAVE", 2)
+    if by_library:
+        monkeypatch.setattr(linear, "_LIBRARY_ROWS", 1)
+        monkeypatch.setattr(linear, "_LIBRARY_PRODUCTS", 1)
+    test_dense_layers(place, rows, True)
 
 
 def test_norm(place):
@@ -214,7 +226,9 @@ def test_a_dense_layer_in_the_largest_step(place):
 
 
 @pytest.mark.parametrize(
-    ("context", "counts"), [(512, [1] * 250 + [66]), (16, [2] * 256)], ids=["talker", "predictor"]
+    ("context", "counts"),
+    [(512, [1] * 250 + [66]), (16, [2] * 256), (1024, [1] * 512)],
+    ids=["talker", "predictor", "decoding"],
 )
 def test_attention_for_the_largest_batch(place, context, counts):
     if sum(counts) > 320 and not place.cuda:
@@ -223,13 +237,14 @@ def test_attention_for_the_largest_batch(place, context, counts):
     config = DecoderConfig.from_json(
         shape | {"vocab_size": 1, "hidden_size": 16, "intermediate_size": 16}, "qwen3"
     )
-    pool, rotary = Pool(config, CPU, 9000, context), rotary_table(config.rope, 16, context)
+    pool, rotary = Pool(config, CPU, 30_000, context), rotary_table(config.rope, 16, context)
     memory, caches = noise(*pool.memory.shape[1:]), [Cache(pool) for _ in counts]
     Layout.append(pool, [(cache, n % (context // 16)) for n, cache in enumerate(caches)])
     index = Layout.append(pool, list(zip(caches, counts, strict=True))).index
 
     def attend(backend, where):
-        attention = backend.attention(config, Layout(index.to(where.device)), rotary.to(where.device))
+        layout = Layout(index.to(where.device), decoding=max(counts) == 1)
+        attention = backend.attention(config, layout, rotary.to(where.device))
         return attention(moved(noise(len(index), 48, seed=1), where), None, moved(memory, where))
 
     assert_close(attend(FUSED, place), attend(PLAIN, CPU))

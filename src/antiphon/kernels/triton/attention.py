@@ -32,7 +32,7 @@ class _Tile(NamedTuple):
 _SHORT_CONTEXT = _Tile(16, 16, 1, 1)
 _FEW_ROWS = _Tile(16, 128, 1, 4)
 _MANY_ROWS = _Tile(64, 64, 3, 4)
-_PAGE_WARPS = 2
+_MANY_SEQUENCES = _Tile(16, 32, 2, 1)
 
 
 @triton.jit(do_not_specialize=["stride", "heads", "kv_heads"])
@@ -169,6 +169,8 @@ class FusedAttention:
         self._parts = max(1, min(wanted, _MOST_PARTS, context // _LEAST_PART.value))
         self._in_page = layout.decoding and context == PAGE
         self._tile = _SHORT_CONTEXT if context <= 2 * PAGE else _FEW_ROWS if rows <= 16 else _MANY_ROWS
+        if layout.decoding and rows * config.kv_heads >= _PROGRAMS // 2:
+            self._tile, self._parts = _MANY_SEQUENCES, 1
 
     def __call__(self, qkv: Tensor, norm: Norm | None, memory: Tensor) -> Tensor:
         heads, kv_heads, size = self._config.heads, self._config.kv_heads, self._config.head_size
@@ -179,7 +181,7 @@ class FusedAttention:
             outputs = qkv.new_empty(rows, heads * size)
             _attend_in_page[rows, kv_heads](
                 qkv, weight, self._rotary, index, memory, outputs, stride, slots, epsilon, group, size,
-                num_warps=_PAGE_WARPS, **LAUNCH,
+                num_warps=2, **LAUNCH,
             )  # fmt: skip
             return outputs
         _prepare[rows, heads + 2 * kv_heads](

@@ -12,27 +12,31 @@ from antiphon.kernels.triton.overlap import LAUNCH, await_inputs
 from antiphon.kernels.triton.tiles import Tile
 
 # Measured on an H200. The first that fits the layer and makes enough programs is used.
+_ANY_TILE = Tile(64, 32, 32, 4)
 _TILES = (
-    Tile(128, 128, 64, 3, warps=8),
+    Tile(128, 128, 64, 3),
     Tile(128, 64, 64, 4),
-    Tile(128, 128, 32, 4, warps=8),
+    Tile(128, 128, 32, 4),
     Tile(64, 64, 64, 4),
-    Tile(64, 32, 32, 4),
-    Tile(32, 32, 128, 5),
+    Tile(128, 32, 32, 4),
+    Tile(64, 32, 128, 4),
+    _ANY_TILE,
     Tile(16, 32, 256, 4),
 )
-_ENOUGH_PROGRAMS = 96
+_ENOUGH_PROGRAMS = 120
 _SAVED_CHANNELS = 32
 
 
-def _tile_for(count: int, width: int, channels: int) -> Tile:
+def _tile_for(count: int, width: int, channels: int, taps: int) -> Tile:
     def programs(tile: Tile) -> int:
         return triton.cdiv(count, tile.rows) * triton.cdiv(width, tile.columns)
 
     def fits(tile: Tile) -> bool:
-        return channels % tile.depth == 0 and -width % tile.columns <= max(width // 3, 31)
+        spare_columns = 32 if taps > 1 else 31  # a single tap's time goes to its outputs
+        deep_enough = channels % tile.depth == 0 and (tile.depth > 32 or channels % 128 != 0)
+        return deep_enough and tile.rows <= max(count, 16) and -width % tile.columns <= spare_columns
 
-    fitting = list(filter(fits, _TILES)) or [_TILES[4]]
+    fitting = list(filter(fits, _TILES)) or [_ANY_TILE]
     return next((tile for tile in fitting if programs(tile) >= _ENOUGH_PROGRAMS), fitting[-1])
 
 
@@ -129,11 +133,12 @@ def convolve(
     sums = chunk.new_empty(streams, steps, width)
     activated = torch.empty_like(sums) if snake and keep_sums else sums
     frequency, gain = snake or (None, None)
-    tile = _tile_for(count, width, channels)
+    taps = weight.shape[1] // channels
+    tile = _tile_for(count, width, channels, taps)
     _convolve[triton.cdiv(count, tile.rows) * triton.cdiv(width, tile.columns),](
         chunk, context if length else None, slots, fresh, weight, bias, residual, frequency, gain,
         sums if keep_sums else None, activated if snake else None,
-        count, steps, channels, width, len(snake[0]) if snake else width, weight.shape[1] // channels,
+        count, steps, channels, width, len(snake[0]) if snake else width, taps,
         dilation, lead_in, **tile.options(chunk.device), **LAUNCH,
     )  # fmt: skip
     if length:

@@ -37,14 +37,15 @@ class TritonBackend(Backend):
         return normalise(state, norm)
 
     def after_norm(self, linear: Linear, norm: Norm) -> Block:
-        return FusedLinear(*_tensors(linear), norm)
+        return FusedLinear(*_tensors(linear), norm).folding_gains()
 
     def with_residual(self, linear: Linear) -> Update:
         return FusedLinear(*_tensors(linear))
 
     def gated(self, gate_and_up: Linear, norm: Norm) -> Block:
         weight, bias = _tensors(gate_and_up)
-        return FusedLinear(_interleave(weight), None if bias is None else _interleave(bias), norm, gated=True)
+        bias = None if bias is None else _interleave(bias)
+        return FusedLinear(_interleave(weight), bias, norm, gated=True).folding_gains()
 
     def attention(self, config: DecoderConfig, layout: Layout, rotary: Tensor) -> Attention:
         return attention.FusedAttention(config, layout, rotary)
