@@ -69,6 +69,7 @@ async def test_qwen3_tts_in_bf16_stays_close_to_float32(load_tts, same_weights, 
     monkeypatch.setattr(loading, "place", lambda *_: float32)
     monkeypatch.setattr(causal, "run_on", lambda _: False)
     exact = load_tts(tmp_path, float32, load_format="dummy")
+    exact._default_voice = fast._default_voice
     await exact.scheduler.run_on(exact.vocoder.lane, exact.vocoder.warm_up)
     gaps, errors, clipped = [], [], []
     for request, ours in zip(REQUESTS, answers, strict=True):

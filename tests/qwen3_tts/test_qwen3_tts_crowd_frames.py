@@ -68,3 +68,14 @@ async def test_callers_get_a_frame_a_step(tts):
     voicing = Voicing(max_frames=8)
     await asyncio.gather(*(tts.speak(Stream.of("Hello."), voicing, ticket).collect() for ticket in tickets))
     assert sum(tts.scheduler.steps("talker")) >= 8 * CROWD and max(tts.scheduler.steps("talker")) == CROWD
+
+
+@pytest.mark.gpu
+async def test_a_crowd_on_a_gpu_mostly_gets_the_same_codes(load_tts, tmp_path):
+    """Other tiles round bf16 another way, which changes some draws and all that follow them."""
+    tts = load_tts(write_settings(tmp_path / "tts"), load_format="dummy", device="cuda")
+    await tts.warm_up()
+    codes, few = await crowd(tts, 4)
+    usual, many = await crowd(tts, 1)
+    assert few <= many - 6
+    assert sum(one[:6] == other[:6] for one, other in zip(codes, usual, strict=True)) > CROWD // 2

@@ -16,9 +16,10 @@ _SCALE, _STEP, _LEAST, _MOST = (
 
 def quantise(samples: Samples) -> NDArray[np.int16]:
     """Round to 16 bits. What is too loud clips, and what is not a number is silent."""
-    scaled = np.minimum(np.maximum(np.rint(samples * _SCALE), _LEAST), _MOST)
+    scaled = samples * _SCALE
+    scaled.clip(_LEAST, _MOST, out=scaled)
     scaled[np.isnan(scaled)] = 0
-    return scaled.astype(_INT16)
+    return np.rint(scaled, out=scaled).astype(_INT16)
 
 
 def encode(samples: Samples) -> bytes:

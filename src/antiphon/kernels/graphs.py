@@ -29,11 +29,6 @@ def pad_rows(tensor: Tensor, rows: int) -> Tensor:
     return torch.cat([tensor, tensor.new_zeros(missing, *tensor.shape[1:])]) if missing else tensor
 
 
-def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """To the device, without waiting for it."""
-    return (_staged(tensor) if device.type == "cuda" else tensor).to(device, non_blocking=True)
-
-
 def _staged(tensor: Tensor) -> Tensor:
     if not tensor.is_cpu or tensor.nbytes <= _LARGE_COPY or not tensor.is_contiguous():
         return tensor

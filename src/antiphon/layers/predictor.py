@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from antiphon.checkpoints.weights import Weights
 from antiphon.engine.prompt import Sampling
 from antiphon.kernels.decoder_config import DecoderConfig
-from antiphon.kernels.graphs import bucket, extended, pad_rows, to_host, upload
+from antiphon.kernels.graphs import bucket, extended, pad_rows, to_host
 from antiphon.kernels.kv_cache import PAGE, Cache, Layout
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.sampling import Sampler, SamplingGraph, controls, penalise
@@ -22,6 +23,7 @@ BATCH_SIZES = (1, 4, 16, 32, 64)
 _DRAWN_FRAMES = 64  # at a time, since each draw hands the GIL to another thread
 
 Frame = tuple[int, ...]  # a code from each group
+_Advance = Callable[[Tensor, Tensor, Tensor], Tensor]  # text tokens, frames and `Layout.index`, to states
 
 
 class SamplingState:
@@ -69,6 +71,14 @@ def frame_layouts(decoder: Decoder, counts: Iterable[int], rows: int = BATCH_SIZ
     return [Layout.append(pool, [(cache, count) for cache in caches]).index.to(device) for count in counts]
 
 
+class FurtherFrames(NamedTuple):
+    """How a talker goes on from a step's first frame. Both tensors are [rows, frames, ...], on the host."""
+
+    graph: SamplingGraph[Tensor]  # from `FrameModel.further_graph`
+    text: Tensor
+    layout: Tensor  # `Layout.index`
+
+
 class FrameModel(ABC):
     """Samples a frame for each of a talker's states, in one graph. The talker calls it once a step.
 
@@ -86,33 +96,36 @@ class FrameModel(ABC):
         self._spare = self.sampling_state(Sampling(), Sampling())
 
     def __call__(
-        self,
-        states: Tensor,
-        utterances: Sequence[SamplingState],
-        advances: Sequence[Callable[[Tensor], Tensor]] = (),
+        self, states: Tensor, utterances: Sequence[SamplingState], further: FurtherFrames | None = None
     ) -> list[list[Frame]]:
-        """Each utterance's next frame, and one more for each of `advances`, even beyond its end.
-
-        An advance runs the talker from a frame's codes to the next states. The host waits only at the end.
-        """
-        count = len(utterances)
-        rows = bucket(count, self.batch_sizes) if self._graph.captures else count
-        padded = [*utterances, *[self._spare] * (rows - count)]
-        seen = upload(torch.from_numpy(np.array([state.seen for state in padded])), states.device)
-        frames = [self._draw(states, padded, seen)]
-        for advance in advances:
-            frames[-1] = frames[-1].clone()  # the graph's result is reused
-            seen.scatter_(1, frames[-1][:, :1], True)
-            frames.append(self._draw(advance(frames[-1][:count]), padded, seen))
-        runs = to_host(torch.stack(frames, 1) if advances else frames[0][:, None])[:count].tolist()
+        """Each utterance's next frame, and any `further` ones, even beyond its end."""
+        rows = self.rows_for(len(utterances))
+        padded = [*utterances, *[self._spare] * (rows - len(utterances))]
+        seen = torch.from_numpy(np.array([state.seen for state in padded]))
+        drawn, biases = _next_inputs(padded)
+        frames = self._graph(torch.from_numpy(drawn), pad_rows(states, rows), seen, torch.from_numpy(biases))
+        if further:
+            later = zip(*(_next_inputs(padded) for _ in range(further.text.shape[1])), strict=True)
+            all_drawn, all_biases = (torch.from_numpy(np.array(part)) for part in later)
+            frames = further.graph(all_drawn, frames, seen, all_biases, further.text, further.layout)
+        runs = to_host(frames).numpy().reshape(rows, -1, frames.shape[-1])[: len(utterances)].tolist()
         for state, run in zip(utterances, runs, strict=True):
             for frame in run:
                 self._note_seen(state, frame)
         return [list(map(tuple, run)) for run in runs]
 
-    def capture(self) -> None:
+    def rows_for(self, utterances: int) -> int:
+        return bucket(utterances, self.batch_sizes) if self._graph.captures else utterances
+
+    def further_graph(self, advance: _Advance) -> SamplingGraph[Tensor]:
+        """For a model that penalises only first codes. `advance` is the talker's work on the device."""
+        function = partial(self._further_frames, advance)
+        return SamplingGraph(function, self.embeddings[0].device, capture=self._graph.captures)
+
+    def capture(self, further: Callable[[int], FurtherFrames | None] = lambda _: None) -> None:
+        """`further` gives blank inputs for so many rows."""
         for rows in reversed(self.batch_sizes) if self._graph.captures else ():
-            self(self.embeddings[0][:1].repeat(rows, 1), [self._spare] * rows)
+            self(self.embeddings[0][:1].repeat(rows, 1), [self._spare] * rows, further(rows))
 
     @abstractmethod
     def sampling_state(self, first: Sampling, others: Sampling, fewest_frames: int = 0) -> SamplingState:
@@ -126,13 +139,25 @@ class FrameModel(ABC):
     def _frames(self, sample: Sampler, drawn: Tensor, states: Tensor, seen: Tensor, biases: Tensor) -> Tensor:
         """The work on the device. A row of `biases` is the penalty and the end's bias."""
 
-    def _draw(self, states: Tensor, padded: Sequence[SamplingState], seen: Tensor) -> Tensor:
-        biases = torch.from_numpy(np.array([(state.penalty, state.end_bias) for state in padded], np.float32))
-        drawn = torch.from_numpy(np.array([state.next_controls() for state in padded]).swapaxes(0, 1).copy())
-        return self._graph(drawn, pad_rows(states, len(padded)), seen, biases)
+    def _further_frames(
+        self, advance: _Advance, sample: Sampler, drawn: Tensor, first: Tensor, *inputs: Tensor
+    ) -> Tensor:
+        """[rows, frames, groups], with the `first` frame."""
+        (seen, biases, text, index), frames = inputs, [first]
+        for number in range(len(drawn)):
+            seen = seen.scatter(1, frames[-1][:, :1], True)
+            states = advance(text[:, number], frames[-1], index[:, number])
+            frames.append(self._frames(sample, drawn[number], states, seen, biases[number]))
+        return torch.stack(frames, 1)
 
     def _note_seen(self, state: SamplingState, frame: list[int]) -> None:
         state.seen[frame[0]] = True
+
+
+def _next_inputs(utterances: Sequence[SamplingState]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """`drawn` and `biases` for one frame."""
+    biases = np.array([(state.penalty, state.end_bias) for state in utterances], np.float32)
+    return np.array([state.next_controls() for state in utterances]).swapaxes(0, 1).copy(), biases
 
 
 class Predictor(FrameModel):

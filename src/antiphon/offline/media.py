@@ -68,7 +68,7 @@ class ResponseEncoder:
     def __init__(
         self, codecs: CodecExecutor, container: Container, rate: int = OUTPUT_RATE, *, streamed: bool
     ) -> None:
-        self._codecs = codecs
+        self._codecs, self._streamed = codecs, streamed
         self._resampler = Resampler(OUTPUT_RATE, rate)
         self._writer = AudioWriter(container, rate, streamed=streamed)
         self._trivial = container in ("pcm", "wav") and rate == OUTPUT_RATE
@@ -79,6 +79,8 @@ class ResponseEncoder:
         return await self._codecs.run(lambda: self._writer.write(self._resampler.process(samples)))
 
     async def finish(self) -> bytes:
+        if self._trivial and self._streamed:
+            return self._writer.finish()
         return await self._codecs.run(
             lambda: self._writer.write(self._resampler.flush()) + self._writer.finish()
         )

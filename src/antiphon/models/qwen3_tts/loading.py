@@ -43,6 +43,7 @@ _SAMPLING = Sampling(temperature=0.9, top_k=50, top_p=1.0)
 _FRAMES_PER_SECOND = 12.5
 _CONTEXT = OPENING_ROWS + PASSAGE_FRAMES
 _LONGEST_CHUNK = 8  # frames; half of the cost of a chunk of four is fixed
+_FUSED_STEP_FRAMES = 256  # of the vocoder. Its plain layers would need too much memory
 _CROWD_FRAMES = 4  # in one step of the talker
 _GPU_PROMPT_ROWS = 448  # so many cost less than the code predictor's part of a step
 _GPU_CACHE_SHARE = 1 / 8  # of the card, which the thinker shares
@@ -114,7 +115,9 @@ def _load_talker(
     project = Projection(weights / "text_projection", text_width, text_width, shape.width)
     text = project.table(weights.tensor("model.text_embedding.weight", own["text_vocab_size"], text_width))
     batch, pool_tokens = size_talker(shape, weights.placement, wanted)
-    frames, rows = (_CROWD_FRAMES, _GPU_PROMPT_ROWS) if weights.placement.cuda else (1, PROMPT_ROWS)
+    frames, rows = 1, PROMPT_ROWS
+    if weights.placement.cuda:
+        frames, rows = _CROWD_FRAMES, _GPU_PROMPT_ROWS
     talker = Talker(
         Decoder(shape, weights / "model", pool_tokens=pool_tokens, context=_CONTEXT, step_rows=batch + rows),
         Predictor(weights, own, shape.vocabulary, shape.width, batch),
@@ -147,8 +150,8 @@ def _load_codec(
             vocoding,
             overlap=True,
             longest_chunk=_LONGEST_CHUNK,
-            most_short_chunks=_USUAL_BATCH,
-            most_long_chunks=32 if fuses(vocoding) else 16,
+            max_batch=_USUAL_BATCH,
+            step_frames=_FUSED_STEP_FRAMES if fuses(vocoding) else _USUAL_BATCH,
         )
         if not speaker:
             return vocoder, None

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from antiphon.codecs.resample import Resampler
@@ -18,6 +19,7 @@ from antiphon.layers.predictor import Frame
 from antiphon.stages.speech.vocoder import Vocoder, VocoderJob
 
 _BATCH_SIZES = (1, 4, 8, 16, 32, 64)
+_USUAL_BATCH = 16
 _SHORT_CHUNK, LONG_CHUNK = 1, 4  # frames
 _PREFIX_CHUNK = 64
 _SHORT_CHUNKS = 6  # after these, the listener has enough to play while a long one is made
@@ -50,6 +52,7 @@ class CodecJob(VocoderJob):
         self.prefix: Sequence[Frame | Latent] = ()  # of a voice prompt: decoded first, but not heard
         self.primed = 0  # frames of the prefix
         self.done = 0  # frames
+        self.chunk = 0  # the size of the one that has been gathered
 
     @property
     def chunk_frames(self) -> int:
@@ -79,25 +82,31 @@ class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
         dtype: torch.dtype = torch.long,
         slots: int | None = None,
         longest_chunk: int | None = None,
-        most_short_chunks: int = 16,
-        most_long_chunks: int = 16,
+        max_batch: int = _USUAL_BATCH,
+        step_frames: int = 0,
     ) -> None:
-        self.max_batch, self._most_long_chunks = most_short_chunks, most_long_chunks
+        """A batch is larger than the usual one only while all its chunks have at most `step_frames`."""
+        self.max_batch, self._step_frames = max_batch, step_frames
         self._longest_chunk = longest_chunk  # for speech that is well under way
-        self._dtype = dtype  # of frames
+        self._dtype = torch.empty(0, dtype=dtype).numpy().dtype  # of frames
         super().__init__(placement.lane, slots or placement.slots)
         if overlap:
             self._overlap(placement)
         self._codec = codec
         self._device = placement.device
         self._graph = Graphed(codec, placement.device)
+        # On a GPU, frames that have piled up cost little more than one.
+        self._catching_up: Sequence[int] = ()
+        if longest_chunk and self._graph.captures:
+            self._catching_up = longest_chunk, LONG_CHUNK
 
     @torch.inference_mode()
     def warm_up(self) -> None:
-        for frames in filter(None, (self._longest_chunk, LONG_CHUNK, _SHORT_CHUNK)):
+        sizes = {*self._catching_up, self._longest_chunk or LONG_CHUNK, LONG_CHUNK, _SHORT_CHUNK}
+        for frames in sorted(sizes, reverse=True):
             for rows in self._batch_sizes(frames)[::-1] if self._graph.captures else (1,):
                 with self._on_own_stream():
-                    to_host(self._graph(*self._blank(rows, frames)))
+                    to_host(self._graph(*map(torch.from_numpy, self._blank(rows, frames))))
 
     def ready(self, job: CodecJob) -> bool:
         has_room = job.slot is not None or bool(self._free_slots)
@@ -108,9 +117,10 @@ class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
         size = self._chunk(jobs[0])
         most = self._batch_sizes(size)[-1]
         for job in jobs[:1] if jobs[0].priming else [job for job in jobs if not job.priming]:
-            if self._chunk(job) == size and len(batch) < most and self.ready(job):
+            if len(batch) < most and self._chunk(job) == size and self.ready(job):
                 if job.slot is None:
                     job.slot = self._free_slots.pop()
+                job.chunk = size
                 batch.append(job)
         return batch
 
@@ -122,27 +132,26 @@ class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
     def _chunk(self, job: CodecJob) -> int:
         """It may grow at any time, as frames arrive from another lane."""
         size = (job.done >= _FRAMES_BEFORE_LONGEST and self._longest_chunk) or job.chunk_frames
-        if self._longest_chunk and self._graph.captures:  # frames that have piled up cost little more
-            return next(
-                (long for long in (self._longest_chunk, LONG_CHUNK) if size < long <= job.waiting), size
-            )
+        for long in self._catching_up:
+            if size < long <= job.waiting:
+                return long
         return size
 
     def _batch_sizes(self, frames: int) -> Sequence[int]:
-        most = self.max_batch if frames == _SHORT_CHUNK else self._most_long_chunks
+        most = min(max(self._step_frames // frames, _USUAL_BATCH), self.max_batch)
         return [rows for rows in _BATCH_SIZES if rows <= most]
 
     def _decode(self, jobs: list[CodecJob]) -> list[tuple[int, Samples]]:
-        size = min(map(self._chunk, jobs))
+        size = jobs[0].chunk
         chunks = [job.frames.items[job.done : job.done + size] for job in jobs]
         rows = bucket(len(jobs), self._batch_sizes(size)) if self._graph.captures else len(jobs)
         codes, slots, starts = self._blank(rows, size)
-        slots[: len(jobs)] = torch.tensor([job.slot for job in jobs])
-        starts[: len(jobs)] = torch.tensor([job.primed + job.done for job in jobs])
-        for row, chunk in zip(codes.numpy(), chunks, strict=False):
+        slots[: len(jobs)] = [job.slot for job in jobs]
+        starts[: len(jobs)] = [job.primed + job.done for job in jobs]
+        for row, chunk in zip(codes, chunks, strict=False):
             if chunk:
                 row[: len(chunk)] = chunk  # the model is causal, so what pads a last chunk changes nothing
-        waves = to_host(self._graph(codes, slots, starts)[: len(jobs)]).numpy()
+        waves = to_host(self._graph(*map(torch.from_numpy, (codes, slots, starts)))[: len(jobs)]).numpy()
         lead_in, frame = self._codec.lead_in, self._codec.samples_per_frame
         return [
             (len(chunk), job.resampler.process(wave[0 if job.done else lead_in : len(chunk) * frame].copy()))
@@ -167,7 +176,7 @@ class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
         self._codec(*(torch.tensor([row], device=self._device) for row in (chunk, job.slot, job.primed)))
         return len(chunk), np.zeros(0, np.float32)
 
-    def _blank(self, rows: int, frames: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _blank(self, rows: int, frames: int) -> tuple[NDArray[Any], ...]:
         """Spare rows write to the codec's one extra slot."""
-        codes = torch.zeros(rows, frames, self._codec.groups, dtype=self._dtype)
-        return codes, torch.full((rows,), self.slots), torch.zeros(rows, dtype=torch.long)
+        codes = np.zeros((rows, frames, self._codec.groups), self._dtype)
+        return codes, np.full(rows, self.slots, np.int64), np.zeros(rows, np.int64)

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -14,9 +14,9 @@ from torch.nn import functional
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Priority, Ticket
 from antiphon.kernels.graphs import bucket
-from antiphon.kernels.kv_cache import Grid, PoolFull
+from antiphon.kernels.kv_cache import Grid, Layout, PoolFull
 from antiphon.layers.decoder import Decoder
-from antiphon.layers.predictor import Frame, FrameModel, SamplingState
+from antiphon.layers.predictor import Frame, FrameModel, FurtherFrames, SamplingState
 from antiphon.stages.decoder.batch import Batch, DecoderJob
 from antiphon.stages.decoder.block import EmbeddingBlock
 from antiphon.stages.decoder.sequence import CachedSequence
@@ -67,7 +67,7 @@ class SpeechJob(TalkerJob):
 
     `opening` makes a passage's prompt from its first `lead` tokens, among which the end marker counts.
     The second frame waits for the end of `voiced`, since talker steps beside the vocoder's first chunk
-    double that chunk's time.
+    double that chunk's time. In a crowd the talker steps anyway, so it does not wait.
     """
 
     def __init__(
@@ -142,6 +142,8 @@ class Talker(DecoderStage[TalkerJob, list[Frame]]):
         self._code_offsets = list(accumulate(len(table) for table in (text, *predictor.embeddings)))
         self._device_offsets = torch.tensor(self._code_offsets[:-1], device=self.device)
         self._crowd_frames, self._prompt_rows = crowd_frames, prompt_rows
+        self._further_graph = predictor.further_graph(self._advance)
+        self._crowded = False  # the latest step was
         self._backlog = False  # the current step has no room for some of its jobs' prompts
         if forced_frames:
             predictor.never_end()
@@ -153,12 +155,13 @@ class Talker(DecoderStage[TalkerJob, list[Frame]]):
     @torch.inference_mode()
     def warm_up(self) -> None:
         self.decoder.capture()
-        self.predictor.capture()
+        blank: list[list[int]] = [[]] * (self._crowd_frames - 1)
+        self.predictor.capture(lambda rows: self._further([], blank, rows) if rows >= _CROWD else None)
 
     def ready(self, job: TalkerJob) -> bool:
         if not isinstance(job, SpeechJob):
             return True
-        if job.frames.items and not job.voiced.ended:
+        if job.frames.items and not (job.voiced.ended or self._crowded):
             return False
         if job.passage_read or job.tokens.ended:
             return True
@@ -180,6 +183,7 @@ class Talker(DecoderStage[TalkerJob, list[Frame]]):
 
     def budget(self, jobs: list[TalkerJob]) -> int:
         rows = max(self.step_rows, bucket(len(jobs) + self._prompt_rows, self.decoder.step_sizes))
+        self._crowded = len(jobs) >= _CROWD
         self._backlog = sum(job.unread for job in jobs) > rows
         return rows
 
@@ -189,8 +193,8 @@ class Talker(DecoderStage[TalkerJob, list[Frame]]):
     def sample(self, states: Tensor, jobs: list[TalkerJob]) -> list[list[Frame]]:
         speaking = [job for job in jobs if isinstance(job, SpeechJob)]
         texts = [[self._next_text(job) for job in speaking] for _ in range(self._further_frames(speaking))]
-        advances = [partial(self._advance, speaking, text) for text in texts]
-        runs = self.predictor(states, [job.sampling for job in speaking], advances)
+        further = self._further(speaking, texts, self.predictor.rows_for(len(speaking)))
+        runs = self.predictor(states, [job.sampling for job in speaking], further)
         for job, run, text in zip(speaking, runs, zip(*texts, strict=True), strict=False):
             rows = list(map(TokenRow, text, run))
             job.rows += rows
@@ -230,11 +234,19 @@ class Talker(DecoderStage[TalkerJob, list[Frame]]):
             return 0
         return count
 
-    def _advance(self, jobs: list[SpeechJob], text: list[int], codes: Tensor) -> Tensor:
-        """The states after a frame that is still on the device."""
-        index = torch.cat([self.upload(text)[:, None], codes + self._device_offsets], 1)
-        vectors = functional.embedding_bag(index, self._table, mode="sum")
-        return self.decoder(vectors, [(job.sequence.cache, 1) for job in jobs]).final
+    def _further(self, jobs: list[SpeechJob], texts: list[list[int]], rows: int) -> FurtherFrames | None:
+        """`texts` has each job's token for each further frame. This grows the caches."""
+        if not (count := len(texts)):
+            return None
+        text = np.zeros((rows, count), np.int64)
+        text[: len(jobs)] = np.array(texts).T
+        layout = Layout.append(self.pool, [(job.sequence.cache, count) for job in jobs], rows * count)
+        return FurtherFrames(self._further_graph, torch.from_numpy(text), layout.index.view(rows, count, -1))
+
+    def _advance(self, text: Tensor, frames: Tensor, index: Tensor) -> Tensor:
+        entries = torch.cat([text[:, None], frames + self._device_offsets], 1)
+        vectors = functional.embedding_bag(entries, self._table, mode="sum")
+        return self.decoder.forward(vectors, index, decoding=True).final
 
     def _publish(self, job: SpeechJob, frames: list[Frame]) -> None:
         """A step's frames, up to whatever ends the passage."""
