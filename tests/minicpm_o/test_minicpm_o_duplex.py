@@ -173,3 +173,16 @@ async def test_the_mode_needs_its_setting_and_its_tokens(minicpm, load_minicpm, 
         minicpm.open_duplex(unpaced())
     with pytest.raises(SetupError, match="lacks <unit>"):
         await load_minicpm(checkpoint, session_mode="duplex")
+
+
+async def test_a_new_second_is_due_after_speech_in_progress(duplex, monkeypatch):
+    """Its ticket has time in hand while it is read, or many calls would starve the talker."""
+    events = []
+    with closing(Caller(duplex, voicing=None)) as caller:
+        ticket, submit = caller.model._ticket, duplex.scheduler.submit
+        monkeypatch.setattr(ticket, "deliver", lambda _: events.append("time"))
+        monkeypatch.setattr(
+            duplex.scheduler, "submit", lambda stage, job: events.append(stage.name) or submit(stage, job)
+        )
+        await caller.say(np.zeros(tiny.RATE, np.float32))
+    assert events[0] == "time" and events[-1] == "thinker"

@@ -11,7 +11,7 @@ from torch import Tensor
 
 MOST_FRAMES = 64
 
-_KEYS = 64  # read at a time
+_KEYS = 128  # read at a time
 
 
 @triton.jit
@@ -72,7 +72,7 @@ def attend_to_cells(
     outputs = qkv.new_empty(rows, frames, passes, triple // 3)
     _attend_to_cells[rows, passes, triple // 3 // size](
         qkv, *norms, memory, slots, cells, outputs,
-        frames, cells.shape[1] - frames, memory.stride(0), epsilon, size, MOST_FRAMES, _KEYS,
+        frames, cells.shape[1] - frames, memory.stride(0), epsilon, size, MOST_FRAMES, _KEYS, num_stages=2,
     )  # fmt: skip
     return outputs
 

@@ -119,6 +119,8 @@ class DuplexCall(Duplex):
                 self._arrived.clear()
                 await self._arrived.wait()
                 continue
+            # Beforehand, so that speech in progress is due first, and waiting calls come to share steps.
+            self._ticket.deliver(1 / _FASTEST)
             try:
                 await self._advance(self._seconds.popleft())
             except Cancelled:
@@ -131,7 +133,6 @@ class DuplexCall(Duplex):
                     self._abort_turn(self._turn, self.error)
             else:
                 self.error = None
-            self._ticket.deliver(1 / _FASTEST)
             self._notify()
 
     async def _drain_ended_turn(self) -> None:
