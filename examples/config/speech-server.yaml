@@ -1,4 +1,4 @@
-# Qwen3-TTS for 256 streams at once, on one 80 GB card. Batches of over 64 have not been run on a GPU.
+# Qwen3-TTS for 256 streams at once, on one 80 GB card.
 model: Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice
 device: cuda:0
 max_requests: 256

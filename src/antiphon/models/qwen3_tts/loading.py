@@ -117,7 +117,7 @@ def _load_talker(
     batch, pool_tokens = size_talker(shape, weights.placement, wanted)
     frames, rows = 1, PROMPT_ROWS
     if weights.placement.cuda:
-        frames, rows = _CROWD_FRAMES, _GPU_PROMPT_ROWS
+        frames, rows = _CROWD_FRAMES, max(_GPU_PROMPT_ROWS, 4 * batch)
     talker = Talker(
         Decoder(shape, weights / "model", pool_tokens=pool_tokens, context=_CONTEXT, step_rows=batch + rows),
         Predictor(weights, own, shape.vocabulary, shape.width, batch),

@@ -98,7 +98,7 @@ class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
         # On a GPU, frames that have piled up cost little more than one.
         self._catching_up: Sequence[int] = ()
         if longest_chunk and self._graph.captures:
-            self._catching_up = longest_chunk, LONG_CHUNK
+            self._catching_up = 2 * longest_chunk, longest_chunk, LONG_CHUNK
 
     @torch.inference_mode()
     def warm_up(self) -> None:
