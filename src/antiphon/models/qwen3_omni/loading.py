@@ -23,7 +23,7 @@ from antiphon.models.qwen3_omni.vision import AUDIO_FRAME, IMAGE_FRAME, Qwen3Omn
 from antiphon.stages.encoder import EncoderStage, EncodingRecogniser
 from antiphon.stages.omni import Omni
 from antiphon.stages.roles import Recogniser
-from antiphon.stages.speech.codec_vocoder import CodecVocoder
+from antiphon.stages.speech.codec_vocoder import LONG_CHUNK, CodecVocoder
 from antiphon.stages.speech.talker import PASSAGE_FRAMES, PROMPT_ROWS, Talker, TextMarkers
 from antiphon.stages.speech.text import ends_sentence
 from antiphon.stages.thinker.local import LocalThinker
@@ -135,8 +135,8 @@ class Loader(OmniLoader):
         vocoder = CodecVocoder(
             Code2Wav(codec, config["code2wav_config"]),
             placement,
-            most_short_chunks=chunks,
-            most_long_chunks=chunks,
+            max_batch=chunks,
+            step_frames=chunks * LONG_CHUNK,
         )
         advised = advised_sampling(self.checkpoint, _TALKER_SAMPLING, "talker_")
         sampling = self.settings.sampling("talker").over(advised)
