@@ -1,6 +1,6 @@
 # A cascade on one 24 GB card. It has not been run with these weights: the shares are worked out from their sizes.
 device: cuda:0
-asr: openai/whisper-small
+asr: nvidia/parakeet-tdt-0.6b-v3
 llm: Qwen/Qwen3-4B-Instruct-2507
 tts: Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice
 max_sessions: 32
