@@ -50,7 +50,7 @@ class SamplingGraph(Generic[R]):
             width: Graphed(partial(function, partial(sample, candidates=width)), device, capture=capture)
             for width in _WIDTHS
         }
-        self.captures = self._graphs[CANDIDATES].captures
+        self.captures, self.size_for = self._graphs[CANDIDATES].captures, self._graphs[CANDIDATES].size_for
 
     def __call__(self, rows: Tensor, *inputs: Tensor) -> R:
         return self._graphs[candidates_for(rows)](rows, *inputs)

@@ -9,7 +9,7 @@ from torch import Tensor
 from antiphon.checkpoints.weights import Weights
 from antiphon.errors import SetupError
 from antiphon.kernels.decoder_config import DecoderConfig
-from antiphon.kernels.graphs import Graphed, bucket, extended, pad_rows
+from antiphon.kernels.graphs import Graphed, extended, pad_rows
 from antiphon.kernels.kv_cache import Layout, Pool, Span
 from antiphon.kernels.native.library import kernels
 from antiphon.kernels.norm import Norm
@@ -115,7 +115,7 @@ class Decoder:
         """
         count = len(vectors)
         sizes = self.step_sizes if additions is None else STEP_SIZES[-1:]  # such steps are mostly full
-        rows = bucket(count, sizes) if self._step.captures else count
+        rows = self._step.size_for(count, sizes)
         layout = Layout.append(self.pool, spans, rows)
         optional = () if additions is None else (pad_rows(additions, rows),)
         final, tapped = self._run(layout, pad_rows(vectors, rows), *optional)

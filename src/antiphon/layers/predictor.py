@@ -13,7 +13,7 @@ from torch import Tensor
 from antiphon.checkpoints.weights import Weights
 from antiphon.engine.prompt import Sampling
 from antiphon.kernels.decoder_config import DecoderConfig
-from antiphon.kernels.graphs import bucket, extended, pad_rows, to_host
+from antiphon.kernels.graphs import extended, pad_rows, to_host
 from antiphon.kernels.kv_cache import PAGE, Cache, Layout
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.sampling import Sampler, SamplingGraph, controls, penalise
@@ -115,7 +115,7 @@ class FrameModel(ABC):
         return [list(map(tuple, run)) for run in runs]
 
     def rows_for(self, utterances: int) -> int:
-        return bucket(utterances, self.batch_sizes) if self._graph.captures else utterances
+        return self._graph.size_for(utterances, self.batch_sizes)
 
     def further_graph(self, advance: _Advance) -> SamplingGraph[Tensor]:
         """For a model that penalises only first codes. `advance` is the talker's work on the device."""

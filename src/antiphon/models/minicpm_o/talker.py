@@ -15,7 +15,7 @@ from antiphon.engine.prompt import Sampling
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Ticket
 from antiphon.errors import SetupError
-from antiphon.kernels.graphs import bucket, pad_rows, to_host
+from antiphon.kernels.graphs import pad_rows, to_host
 from antiphon.kernels.sampling import Sampler, SamplingGraph, controls, penalise
 from antiphon.layers.convolution import normed_weight
 from antiphon.layers.decoder import Decoder
@@ -164,7 +164,7 @@ class Talker(DecoderStage[GroupedSpeechJob, int]):
         return batch.run(self.decoder, self._codes[self.upload([max(row, 0) for row in batch.rows])]).final
 
     def sample(self, states: Tensor, jobs: list[GroupedSpeechJob]) -> list[int]:
-        size = bucket(len(jobs), _BATCH_SIZES) if self._sample.captures else len(jobs)
+        size = self._sample.size_for(len(jobs), _BATCH_SIZES)
         settings, recent = _blank(size)
         for job, setting, row in zip(jobs, settings.numpy(), recent.numpy(), strict=False):
             # The reference implementation draws the first code without top-k or top-p.

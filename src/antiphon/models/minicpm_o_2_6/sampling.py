@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from antiphon.engine.prompt import Sampling
-from antiphon.kernels.graphs import Graphed, bucket, pad_rows, to_host
+from antiphon.kernels.graphs import Graphed, pad_rows, to_host
 from antiphon.kernels.sampling import controls, penalise
 from antiphon.models.minicpm_o_2_6.config import CODEBOOKS, END_CODE
 
@@ -47,7 +47,7 @@ class FrameSampler:
             self(self._heads.new_zeros(rows, self._heads.shape[-1], dtype=dtype), [])
 
     def __call__(self, states: Tensor, requests: Sequence[FrameRequest]) -> list[Frame]:
-        size = bucket(len(states), BATCH_SIZES) if self._graph.captures else len(states)
+        size = self._graph.size_for(len(states), BATCH_SIZES)
         settings, recent = torch.ones(size, CODEBOOKS, 7), torch.full((size, PENALTY_WINDOW, CODEBOOKS), -1)
         for request, rows, frames in zip(requests, settings.numpy(), recent.numpy(), strict=False):
             rows[:] = _settings(request)

@@ -18,7 +18,7 @@ from antiphon.engine.prompt import Sampling
 from antiphon.engine.reply import OUTPUT_RATE
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Ticket
-from antiphon.kernels.graphs import Graphed, bucket, pad_rows
+from antiphon.kernels.graphs import Graphed, pad_rows
 from antiphon.kernels.kv_cache import PAGE, Cache, Layout
 from antiphon.layers.convolution import normed_weight
 from antiphon.layers.decoder import STEP_SIZES, Decoder
@@ -148,7 +148,7 @@ class Talker(DecoderStage[TalkerJob, Frame]):
 
     def forward(self, batch: Batch[TalkerJob]) -> Tensor:
         count = len(batch.rows)
-        size = bucket(count, STEP_SIZES) if self._decoder.captures else count
+        size = self._decoder.size_for(count, STEP_SIZES)
         entries = self.upload([entry for row in batch.rows for entry in _entries(row)])
         vectors = self._embeddings[entries].unflatten(0, (count, CODEBOOKS)).sum(1)
         layout = Layout.append(self.pool, batch.spans, size)

@@ -8,7 +8,7 @@ import torch
 from antiphon.engine.prompt import Samples
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Ticket
-from antiphon.kernels.graphs import Graphed, bucket, to_host
+from antiphon.kernels.graphs import Graphed, to_host
 from antiphon.kernels.placement import Placement
 from antiphon.models.minicpm_o_2_6.codec import Codec
 from antiphon.models.minicpm_o_2_6.config import CODEBOOKS, FRAME_SAMPLES
@@ -62,7 +62,7 @@ class ChunkVocoder(Vocoder[ChunkJob, Samples]):
         job.emit(samples[:-_HELD] if new == CHUNK else samples, last=new < CHUNK)
 
     def _decode(self, chunks: list[list[Frame]]) -> list[Samples]:
-        rows = bucket(len(chunks), _BATCH_SIZES) if self._graph.captures else len(chunks)
+        rows = self._graph.size_for(len(chunks), _BATCH_SIZES)
         frames, lengths = np.zeros((rows, _OVERLAP + CHUNK, CODEBOOKS), np.int64), np.zeros(rows, np.int64)
         for row, chunk in enumerate(chunks):
             frames[row, : len(chunk)], lengths[row] = np.reshape(chunk, (-1, CODEBOOKS)), len(chunk)

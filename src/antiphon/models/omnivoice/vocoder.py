@@ -9,7 +9,7 @@ from antiphon.engine.prompt import Samples
 from antiphon.engine.reply import OUTPUT_RATE
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Ticket
-from antiphon.kernels.graphs import Graphed, bucket, to_host
+from antiphon.kernels.graphs import Graphed, to_host
 from antiphon.kernels.placement import Placement
 from antiphon.models.omnivoice.clip_encoder import SILENCE
 from antiphon.models.omnivoice.codec import CodecDecoder
@@ -74,9 +74,7 @@ class WindowVocoder(Vocoder[PhraseAudioJob, Samples]):
     def _decode(self, chunks: list[tuple[Codes, int]]) -> list[Samples]:
         """Each is a phrase, and the frame at which its chunk starts."""
         reach, frame, spans = self._decoder.reach, self._decoder.samples_per_frame, []
-        windows, lengths = self._blank(
-            bucket(len(chunks), _BATCH_SIZES) if self._graph.captures else len(chunks)
-        )
+        windows, lengths = self._blank(self._graph.size_for(len(chunks), _BATCH_SIZES))
         for row, (codes, start) in enumerate(chunks):
             first, stop = max(0, start - reach), min(start + CHUNK, len(codes))
             window = torch.from_numpy(codes[first : stop + reach])

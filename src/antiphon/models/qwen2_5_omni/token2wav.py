@@ -10,7 +10,7 @@ from antiphon.engine.prompt import Samples, Voicing
 from antiphon.engine.reply import OUTPUT_RATE
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Priority, Ticket
-from antiphon.kernels.graphs import Graphed, bucket, to_host
+from antiphon.kernels.graphs import Graphed, to_host
 from antiphon.kernels.placement import Placement
 from antiphon.layers.predictor import Frame
 from antiphon.models.qwen2_5_omni.bigvgan import BigVGAN
@@ -112,7 +112,7 @@ class Token2Wav(Vocoder[Token2WavJob, Samples]):
     @torch.inference_mode()
     def _run(self, jobs: list[Token2WavJob], chunk: int) -> list[Samples]:
         rows = [self._row(job, chunk + 1) for job in jobs]
-        size = bucket(len(jobs), _BATCH_SIZES) if self._graph.captures else len(jobs)
+        size = self._graph.size_for(len(jobs), _BATCH_SIZES)
         padded = rows + rows[:1] * (size - len(rows))
         noise, codes, voices, spans, keys, mels = map(torch.stack, zip(*padded, strict=True))
         waves, keys, mels = self._graph(noise, codes, voices, spans, keys, mels)

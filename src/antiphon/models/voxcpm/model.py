@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from antiphon.checkpoints.weights import Weights
-from antiphon.kernels.graphs import Graphed, bucket, pad_rows
+from antiphon.kernels.graphs import Graphed, pad_rows
 from antiphon.kernels.kv_cache import Layout, Span
 from antiphon.layers.decoder import STEP_SIZES, Decoder
 from antiphon.layers.local_transformer import LocalTransformer, PatchEncoder
@@ -48,7 +48,7 @@ class Model:
 
     def read(self, rows: Sequence[Row], spans: Sequence[Span]) -> Tensor:
         """[rows, 2, width]: the states of both language models, which last until the next call."""
-        size = bucket(len(rows), STEP_SIZES) if self._reading.captures else len(rows)
+        size = self._reading.size_for(len(rows), STEP_SIZES)
         vectors = torch.stack([row.vector if isinstance(row, Patch) else self._table[row] for row in rows])
         heard = torch.tensor([[isinstance(row, Patch)] for row in rows])
         index = Layout.append(self.pool, spans, size).index

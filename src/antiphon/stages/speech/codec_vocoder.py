@@ -13,7 +13,7 @@ from antiphon.engine.prompt import Samples
 from antiphon.engine.reply import OUTPUT_RATE
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Ticket
-from antiphon.kernels.graphs import Graphed, bucket, to_host
+from antiphon.kernels.graphs import Graphed, to_host
 from antiphon.kernels.placement import Placement
 from antiphon.layers.predictor import Frame
 from antiphon.stages.speech.vocoder import Vocoder, VocoderJob
@@ -144,7 +144,7 @@ class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
     def _decode(self, jobs: list[CodecJob]) -> list[tuple[int, Samples]]:
         size = jobs[0].chunk
         chunks = [job.frames.items[job.done : job.done + size] for job in jobs]
-        rows = bucket(len(jobs), self._batch_sizes(size)) if self._graph.captures else len(jobs)
+        rows = self._graph.size_for(len(jobs), self._batch_sizes(size))
         codes, slots, starts = self._blank(rows, size)
         slots[: len(jobs)] = [job.slot for job in jobs]
         starts[: len(jobs)] = [job.primed + job.done for job in jobs]

@@ -12,7 +12,7 @@ from antiphon.checkpoints.tokenizer import Tokenizer
 from antiphon.engine.prompt import Voicing
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Ticket
-from antiphon.kernels.graphs import Graphed, bucket, pad_rows, to_host
+from antiphon.kernels.graphs import Graphed, to_host
 from antiphon.kernels.kv_cache import Pool
 from antiphon.kernels.placement import Placement
 from antiphon.stages.decoder.batch import DecoderJob
@@ -41,8 +41,7 @@ class Drawn(NamedTuple):
 def draw_patches(graph: Graphed[tuple[Tensor, Tensor, Tensor]], *inputs: Tensor) -> list[Drawn]:
     """`graph` makes a latent, its vector and whether to stop, for each row of the inputs."""
     count = len(inputs[0])
-    size = bucket(count, BATCH_SIZES) if graph.captures else count
-    results = graph(*(pad_rows(tensor, size) for tensor in inputs))
+    results = graph.padded(BATCH_SIZES, *inputs)
     latents, vectors, last = (result[:count].clone() for result in results)
     frames = map(tuple, to_host(latents).flatten(1).tolist())
     return list(map(Drawn, map(Patch, latents, vectors), frames, last.tolist()))

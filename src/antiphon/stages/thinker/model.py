@@ -9,7 +9,7 @@ from torch import Tensor
 
 from antiphon.checkpoints.tokenizer import CheckpointTokenizer
 from antiphon.engine.prompt import Sampling
-from antiphon.kernels.graphs import bucket, pad_rows, to_host
+from antiphon.kernels.graphs import pad_rows, to_host
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.sampling import SamplingGraph, candidates_for, controls, penalise, sample
 from antiphon.layers.decoder import STEP_SIZES, Decoder, States
@@ -89,7 +89,7 @@ class LanguageModel:
                 for row, request in zip(self.head(states).float(), requests, strict=True)
             ]
             return sample(torch.stack(logits), rows.to(states.device), candidates_for(rows)).tolist()
-        size = bucket(len(requests), STEP_SIZES) if self._sample.captures else len(requests)
+        size = self._sample.size_for(len(requests), STEP_SIZES)
         spare = rows[:1].expand(size - len(requests), -1)
         tokens = self._sample(torch.cat([rows, spare]), pad_rows(states, size))
         return to_host(tokens[: len(requests)]).tolist()

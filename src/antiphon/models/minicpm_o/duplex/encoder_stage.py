@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from antiphon.engine.prompt import Samples, VoiceClip
-from antiphon.kernels.graphs import Graphed, bucket, pad_rows, to_host
+from antiphon.kernels.graphs import Graphed, pad_rows, to_host
 from antiphon.layers import mel
 from antiphon.models.minicpm_o.encoder import FRAMES, POSITIONS, AudioEncoder
 from antiphon.models.minicpm_o.encoder_stage import DELAY, clip_mels, first_buffered, floored
@@ -56,7 +56,7 @@ class DuplexEncoder(OneShotStage[tuple[EncoderState, Samples], EmbeddingBlock]):
         if len(window) == sizes[-1]:
             window.clear()
         window.append(self._convolve(state, second))
-        size = bucket(len(window), sizes) if self._graph.captures else len(window)
+        size = self._graph.size_for(len(window), sizes)
         seconds = self._graph(pad_rows(torch.stack(window), size)).unflatten(0, (size, -1))
         return EmbeddingBlock(to_host(seconds[len(window) - 1].clone()))
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from antiphon.engine.prompt import Sampling
-from antiphon.kernels.graphs import bucket, pad_rows, to_host
+from antiphon.kernels.graphs import pad_rows, to_host
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.sampling import Sampler, SamplingGraph, controls, penalise
 from antiphon.models.minicpm_o.duplex.units import ControlTokens
@@ -46,7 +46,7 @@ class DuplexSampler:
             self._graph(*self._blank(rows), pad_rows(state, rows))
 
     def __call__(self, states: Tensor, calls: Sequence[SamplerState]) -> list[int]:
-        size = bucket(len(calls), BATCH_SIZES) if self._graph.captures else len(calls)
+        size = self._graph.size_for(len(calls), BATCH_SIZES)
         settings, recent = self._blank(size)
         for state, setting, row in zip(calls, settings.numpy(), recent.numpy(), strict=False):
             sampling, draw = state.sampling, state.random.random
