@@ -1,7 +1,6 @@
 """The stage that turns codes into audio, a second at a time, in the voice of a clip."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from antiphon.engine.prompt import Samples
 from antiphon.engine.streams import Stream
 from antiphon.engine.tickets import Priority, Ticket
-from antiphon.kernels.graphs import Graphed, bucket, pad_rows, to_host
+from antiphon.kernels.graphs import Graphed, to_host
 from antiphon.models.minicpm_o.token2wav.flow import FlowDecoder
 from antiphon.models.minicpm_o.token2wav.flow_cache import (
     CHUNK,
@@ -31,6 +30,7 @@ _BATCH_SIZES = (1, 2, 4, 8, 16)
 _SILENCE = 4218  # a code
 _OVERLAP = 8  # frames that are held back, and made again with the next chunk
 _HELD = _OVERLAP * FRAME
+_MOST_FRAMES = LONGEST_CHUNK * FRAMES_PER_CODE + _OVERLAP
 _FADE_IN, _FADE_OUT = np.hamming(2 * _HELD).astype(np.float32).reshape(2, -1)
 
 
@@ -63,7 +63,7 @@ class Token2Wav(Vocoder[Token2WavJob, Samples]):
     def __init__(self, flow: FlowDecoder, hift: HiFT, streams: int) -> None:
         """`flow` has a slot for each stream, and OWN_SLOTS more."""
         super().__init__(flow.placement.lane, streams)
-        self._flow, self._hift, self._device = flow, hift, flow.placement.device
+        self._flow, self._device = flow, flow.placement.device
         self._flow_graph, self._hift_graph = Graphed(flow, self._device), Graphed(hift, self._device)
         self._scratch = streams + _PRIMED_VOICES
         self._primed: dict[VoicePrompt, tuple[int, CacheMap]] = {}  # least recently used first
@@ -75,14 +75,10 @@ class Token2Wav(Vocoder[Token2WavJob, Samples]):
             return
         self._flow.slots.clear(self._scratch)
         for rows in reversed(_BATCH_SIZES):
-            mels = self._flow_graph(
+            self._flow_graph(
                 *self._blank(rows), *lay_out([CacheMap(0)] * rows, [CHUNK] * rows, LONGEST_CHUNK, fixed=True)
             )
-            for overlap in (_OVERLAP, 0):
-                frames = CHUNK * FRAMES_PER_CODE + overlap
-                self._hift_graph(
-                    mels.new_zeros(rows, frames, self._flow.bins), mels.new_zeros(rows, overlap * FRAME)
-                )
+            self._hift_graph(*self._blank_mels(rows, _MOST_FRAMES))
 
     def ready(self, job: Token2WavJob) -> bool:
         if job.slot is None:
@@ -101,13 +97,7 @@ class Token2Wav(Vocoder[Token2WavJob, Samples]):
         if jobs[0].slot is None:
             self._begin(jobs[0])
         elif chunks := {job: chunk for job in jobs if (chunk := self._next_chunk(job))}:
-            mels = self._spectrograms(chunks)
-
-            def shape(job: Token2WavJob) -> tuple[int, bool, bool]:
-                return len(mels[job]), job.source is None, job.last
-
-            for _, alike in groupby(sorted(mels, key=shape), shape):
-                made |= self._waveforms({job: mels[job] for job in alike})
+            made = self._waveforms(self._spectrograms(chunks))
         return [made.get(job, np.zeros(0, np.float32)) for job in jobs]
 
     def record(self, job: Token2WavJob, samples: Samples) -> None:
@@ -145,7 +135,7 @@ class Token2Wav(Vocoder[Token2WavJob, Samples]):
     def _spectrograms(self, chunks: dict[Token2WavJob, list[int]]) -> dict[Token2WavJob, Tensor]:
         """Each begins with the job's overlap."""
         fixed = self._flow_graph.captures
-        spare = bucket(len(chunks), _BATCH_SIZES) - len(chunks) if fixed else 0
+        spare = self._flow_graph.size_for(len(chunks), _BATCH_SIZES) - len(chunks)
         codes, speakers, slots = self._blank(len(chunks) + spare)
         for row, (job, chunk) in enumerate(chunks.items()):
             assert job.slot is not None
@@ -163,16 +153,19 @@ class Token2Wav(Vocoder[Token2WavJob, Samples]):
         return mels
 
     def _waveforms(self, mels: dict[Token2WavJob, Tensor]) -> dict[Token2WavJob, Samples]:
-        batch = torch.stack(list(mels.values()))
-        leads = torch.stack([batch.new_zeros(0) if job.source is None else job.source for job in mels])
-        whole = batch.shape[1] - leads.shape[1] // FRAME == CHUNK * FRAMES_PER_CODE
-        if self._hift_graph.captures and whole:  # other chunks have any length
-            rows = bucket(len(mels), _BATCH_SIZES)
-            waves, sources = self._hift_graph(pad_rows(batch, rows), pad_rows(leads, rows))
-        else:
-            waves, sources = self._hift(batch, leads)
+        """Chunks are padded to one length, since a GPU's convolutions stall on each new one."""
+        graph = self._hift_graph
+        width = graph.size_for(max(map(len, mels.values())), [_MOST_FRAMES])
+        batch, frames, leads, led = self._blank_mels(graph.size_for(len(mels), _BATCH_SIZES), width)
+        for row, (job, own) in enumerate(mels.items()):
+            batch[row, : len(own)], frames[row] = own, len(own)
+            if job.source is not None:
+                leads[row], led[row] = job.source, True
+        waves, sources = graph(batch, frames, leads, led)
         made = {}
         for job, wave, source in zip(mels, to_host(waves).numpy(), sources, strict=False):
+            length = len(mels[job]) * FRAME
+            wave, source = wave[:length], source[:length]
             if job.samples is not None:
                 wave[:_HELD] = wave[:_HELD] * _FADE_IN + job.samples * _FADE_OUT
             job.source, job.samples = source[-_HELD:].clone(), wave[-_HELD:]
@@ -182,3 +175,8 @@ class Token2Wav(Vocoder[Token2WavJob, Samples]):
     def _blank(self, rows: int) -> tuple[Tensor, Tensor, Tensor]:
         codes = torch.full((rows, LONGEST_CHUNK + LOOK_AHEAD), -1)
         return codes, torch.zeros(rows, self._flow.speaker_size), torch.full((rows,), self._scratch)
+
+    def _blank_mels(self, rows: int, frames: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        mels = torch.zeros(rows, frames, self._flow.bins, device=self._device)
+        leads = mels.new_zeros(rows, _HELD)
+        return mels, torch.full((rows,), frames), leads, torch.zeros(rows, dtype=torch.bool)
