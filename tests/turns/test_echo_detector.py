@@ -22,6 +22,18 @@ def test_a_soft_caller_in_a_crowd_is_recognised_whole():
     assert np.array_equal(heard, microphone[start * RATE // 1000 :][: len(heard)])
 
 
+def test_a_turn_that_stops_a_reply_at_its_start_keeps_its_soft_end():
+    line, reply = (
+        DetectorHarness(lambda: lambda frame: float(frame.std() > 0.002), words="Wait"),
+        say(REPLY) * 2,
+    )
+    line.agent_says(reply)
+    assert "Started" in line.send(tone(0.5, 300))
+    line.detector.set_replying(False)
+    line.send(tone(0.5, 300, level=0.005), noise(1, 0.0001))
+    assert len(line.signals(Ended)[0].speech.samples) > RATE
+
+
 def test_the_gates_silence_is_not_taken_for_a_quiet_room():
     """Doubtful speech must stand out from the room, also straight after a reply whose echo was muted."""
     line = DetectorHarness(lambda: lambda frame: 0.7 * (frame.std() > 0.017), noise_reduction="far_field")

@@ -100,10 +100,11 @@ class EchoGate:
         """Of a loud echo, in samples. When it changes, what has just been let through was that echo."""
         return self._canceller.delay
 
-    def filter(self, frame: Samples, in_word: bool) -> Steps[tuple[Samples, Samples]]:
+    def filter(self, frame: Samples, in_word: bool, in_turn: bool) -> Steps[tuple[Samples, Samples]]:
         """The frame without echo: for the recogniser, and for voice detection.
 
         Takes every frame while it is `active`, and whether the caller was speaking just before it.
+        In a turn, a mere suspicion of echo mutes nothing: the reply has been stopped, and words would be cut.
         """
         if self._queue:
             if not self._frames_left:
@@ -121,7 +122,7 @@ class EchoGate:
         else:
             self._passing = _FAINT_FRAMES if in_word else 0
         self._detecting -= self._measured
-        suspected = self._detecting > 0 or self._detector.found or self.delay is not None
+        suspected = (self._detecting > 0 and not in_turn) or self._detector.found or self.delay is not None
         self.muted = suspected and self._passing < 0
         gated = np.zeros_like(frame) if self.muted else frame
         return gated if self._harms_recognition else subtracted, gated

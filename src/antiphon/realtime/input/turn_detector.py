@@ -182,7 +182,7 @@ class TurnDetector:
         frame, muted = self._buffer.last_frame(), None
         if self._echo.active:
             delay, in_word = self._echo.delay, self._tracker.run >= _ONSET_FRAMES
-            words, voice = yield from self._echo.filter(frame.copy(), in_word)
+            words, voice = yield from self._echo.filter(frame.copy(), in_word, self.in_turn)
             if self._echo.delay != delay and self.turn.state in OVERLAPPING:
                 self._discard()
                 self._empty_buffer()
