@@ -117,11 +117,9 @@ async def test_minicpm_o_2_6_matches_reference_with_the_gpus_attention_and_paddi
     interpret(monkeypatch)
     talker, vocoder = minicpm.synthesiser.talker, minicpm.synthesiser.vocoder
     monkeypatch.setattr(talker._decoder._function.__self__.backend, "attention", TritonBackend().attention)
-    for owner, name in ((talker, "_decoder"), (talker._sampler, "_graph"), (vocoder, "_graph")):
-        plain = getattr(owner, name)._function
-        padded = lambda *inputs, plain=plain: plain(*inputs)  # noqa: E731
-        padded.captures = True
-        monkeypatch.setattr(owner, name, padded)
+    monkeypatch.setattr(type(vocoder._graph), "__call__", lambda graph, *inputs: graph._function(*inputs))
+    for graph in (talker._decoder, talker._sampler._graph, vocoder._graph):
+        monkeypatch.setattr(graph, "captures", True)
     monkeypatch.setattr("antiphon.models.minicpm_o_2_6.talker.STEP_SIZES", (4, 25))
     monkeypatch.setattr("antiphon.kernels.triton.attention._MOST_PARTS", 1)  # the interpreter is slow
     await minicpm.scheduler.run_on(vocoder.lane, vocoder.warm_up)
