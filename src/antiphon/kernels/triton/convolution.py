@@ -28,16 +28,13 @@ _SAVED_CHANNELS = 32
 
 
 def _tile_for(count: int, width: int, channels: int, taps: int) -> Tile:
-    def programs(tile: Tile) -> int:
-        return triton.cdiv(count, tile.rows) * triton.cdiv(width, tile.columns)
-
     def fits(tile: Tile) -> bool:
         spare_columns = 32 if taps > 1 else 31  # a single tap's time goes to its outputs
         deep_enough = channels % tile.depth == 0 and (tile.depth > 32 or channels % 128 != 0)
         return deep_enough and tile.rows <= max(count, 16) and -width % tile.columns <= spare_columns
 
     fitting = list(filter(fits, _TILES)) or [_ANY_TILE]
-    return next((tile for tile in fitting if programs(tile) >= _ENOUGH_PROGRAMS), fitting[-1])
+    return next((tile for tile in fitting if tile.programs(count, width) >= _ENOUGH_PROGRAMS), fitting[-1])
 
 
 @triton.jit
@@ -135,7 +132,7 @@ def convolve(
     frequency, gain = snake or (None, None)
     taps = weight.shape[1] // channels
     tile = _tile_for(count, width, channels, taps)
-    _convolve[triton.cdiv(count, tile.rows) * triton.cdiv(width, tile.columns),](
+    _convolve[tile.programs(count, width),](
         chunk, context if length else None, slots, fresh, weight, bias, residual, frequency, gain,
         sums if keep_sums else None, activated if snake else None,
         count, steps, channels, width, len(snake[0]) if snake else width, taps,

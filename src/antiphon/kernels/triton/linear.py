@@ -29,18 +29,14 @@ _LIBRARY_ROWS, _LIBRARY_PRODUCTS = 128, 10**9  # from both on, cuBLAS is faster 
 _GATE_BLOCK = 1024
 
 
-def _programs(tile: Tile, rows: int, width: int) -> int:
-    return triton.cdiv(rows, tile.rows) * triton.cdiv(width, tile.columns)
-
-
 def _tile_for(rows: int, width: int) -> Tile:
     for tile in _TILES:
-        if tile.rows <= rows and _programs(tile, rows, width) >= _ENOUGH_PROGRAMS:
+        if tile.rows <= rows and tile.programs(rows, width) >= _ENOUGH_PROGRAMS:
             return tile
-    if _programs(_FEW_ROWS_TILE, rows, width) >= _ONE_WAVE // 2:
+    if _FEW_ROWS_TILE.programs(rows, width) >= _ONE_WAVE // 2:
         return _FEW_ROWS_TILE
     short, tall = _NARROW_TILES
-    return short if rows <= short.rows or _programs(short, rows, width) <= _ONE_WAVE else tall
+    return short if rows <= short.rows or short.programs(rows, width) <= _ONE_WAVE else tall
 
 
 @triton.jit

@@ -19,6 +19,10 @@ class Tile(NamedTuple):
     split: int = 1  # a tile too small to share among warps has its depth divided among them
     warps: int = 4
 
+    def programs(self, rows: int, columns: int) -> int:
+        """How many cover a result of that size."""
+        return triton.cdiv(rows, self.rows) * triton.cdiv(columns, self.columns)
+
     def options(self, device: torch.device) -> dict[str, int]:
         stages = self.stages
         if device.type == "cuda":  # smaller cards have less shared memory

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from antiphon.engine.prompt import INPUT_RATE, Samples, VoiceClip
-from antiphon.kernels.graphs import Graphed, pad_rows
+from antiphon.kernels.graphs import Graphed
 from antiphon.layers import mel
 from antiphon.models.minicpm_o.encoder import FRAMES, AudioEncoder
 from antiphon.models.minicpm_o.token2wav.voice_prompt import resampled
@@ -86,8 +86,7 @@ class ChunkEncoder(IncrementalEncoder):
     def _encode_window(self, blocks: list[Block]) -> list[EmbeddingBlock]:
         if fresh := [number for number, block in enumerate(blocks) if not block.vectors]:
             mels = torch.stack([block.mels for block in blocks if block.mels is not None])
-            size = self._graph.size_for(len(mels), self._sizes)
-            for number, rows in zip(fresh, self._graph(pad_rows(mels, size))[fresh].cpu(), strict=True):
+            for number, rows in zip(fresh, self._graph.padded(self._sizes, mels)[fresh].cpu(), strict=True):
                 blocks[number].vectors = self._framed(rows)
         return [block.vectors for block in blocks if block.vectors]
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from antiphon.checkpoints.checkpoint import Checkpoint
@@ -56,4 +57,4 @@ def _load_vae(
     ) as weights:
         decoder = VaeDecoder(weights.on(vocoding) / "decoder", shapes)
         encoder = VaeEncoder(weights / "encoder", shapes)
-    return CodecVocoder(decoder, vocoding, overlap=True, dtype=torch.float32), encoder
+    return CodecVocoder(decoder, vocoding, overlap=True, dtype=np.float32), encoder

@@ -111,8 +111,8 @@ class Recognition(RecognitionStage[Task, _Pass]):
             work = self.jobs[job].current
             if work.phase != leader.phase:
                 continue
-            load += self._load(work)
-            if work is leader or load <= 1 or (self.model.placement.cuda and not self._load(work)):
+            load += (share := self._load(work))
+            if work is leader or load <= 1 or (self.model.placement.cuda and not share):
                 batch.append(job)
         return batch[: 1 if leader.search.done else self.max_batch]
 

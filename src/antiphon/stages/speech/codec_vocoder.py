@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
 from antiphon.codecs.resample import Resampler
@@ -79,7 +79,7 @@ class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
         placement: Placement,
         *,
         overlap: bool = False,
-        dtype: torch.dtype = torch.long,
+        dtype: DTypeLike = np.int64,
         slots: int | None = None,
         longest_chunk: int | None = None,
         max_batch: int = _USUAL_BATCH,
@@ -88,7 +88,7 @@ class CodecVocoder(Vocoder[CodecJob, tuple[int, Samples]]):
         """A batch is larger than the usual one only while all its chunks have at most `step_frames`."""
         self.max_batch, self._step_frames = max_batch, step_frames
         self._longest_chunk = longest_chunk  # for speech that is well under way
-        self._dtype = torch.empty(0, dtype=dtype).numpy().dtype  # of frames
+        self._dtype = dtype  # of frames
         super().__init__(placement.lane, slots or placement.slots)
         if overlap:
             self._overlap(placement)

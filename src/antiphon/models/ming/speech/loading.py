@@ -75,7 +75,7 @@ def build_synthesiser(
         speech, sound = (torch.tensor(samples_at(clip, rate)) for rate in (INPUT_RATE, VAE_RATE))
         return talker.voice_prompt(speaker_vector(identifier, speech), encoder(sound))
 
-    vocoder = CodecVocoder(decoder, vocoding, overlap=True, dtype=torch.float32)
+    vocoder = CodecVocoder(decoder, vocoding, overlap=True, dtype=np.float32)
     cloner = Cloner(in_temporary_thread(encode_voice), f"{placement.lane} cloner")
     return MingSynthesiser(talker, vocoder, scheduler, decoder, cloner, presets, Lexicon(settings.pronounce))
 
